@@ -1,0 +1,1 @@
+"""Shipped models, each a folder."""

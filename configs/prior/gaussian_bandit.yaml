@@ -1,0 +1,2 @@
+_target_: metabelief.priors.bandits.GaussianBandit
+_about_: independent arms with normal rewards

@@ -1,0 +1,2 @@
+_target_: metabelief.priors.bandits.HierarchicalBandit
+_about_: arms that share an unknown level and spread

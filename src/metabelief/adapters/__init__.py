@@ -1,0 +1,1 @@
+"""Beliefs and priors inside other libraries."""

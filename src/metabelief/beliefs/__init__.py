@@ -1,0 +1,1 @@
+"""Posteriors behind one interface."""

@@ -1,0 +1,106 @@
+"""Conjugate families over one input's outcome law.
+
+Each works on parameters [..., width] and on statistics from a Tally that broadcast against them.
+"""
+
+import math
+from abc import ABC, abstractmethod
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from metabelief.beliefs.distributions import log_rising
+from metabelief.core.seeds import dirichlet
+
+ABSENT = 1e-100  # the concentration of an outcome that cannot happen; zero would make log Γ infinite
+CERTAIN = 1e15  # a pseudo-count that no data will move
+
+
+class Family(ABC):
+    @abstractmethod
+    def condition(self, params: Tensor, seen: Tensor) -> Tensor:
+        """The parameters after `seen`."""
+
+    @abstractmethod
+    def log_marginal(self, params: Tensor, seen: Tensor) -> Tensor:
+        """[...] the log-probability of one sequence of outcomes with these statistics."""
+
+    @abstractmethod
+    def predictive(self, params: Tensor) -> Tensor:
+        """The next outcome's chances; for real outcomes, its Student t as (df, loc, scale)."""
+
+    @abstractmethod
+    def draw(self, params: Tensor, rng: np.random.Generator) -> Tensor:
+        """One law: chances, or for real outcomes (mean, sd)."""
+
+
+class Known(Family):
+    """Chances that are known outright, as in one particle or one of finitely many tasks."""
+
+    def condition(self, params: Tensor, seen: Tensor) -> Tensor:
+        return params
+
+    def log_marginal(self, params: Tensor, seen: Tensor) -> Tensor:
+        return torch.xlogy(seen, params).sum(-1)
+
+    def predictive(self, params: Tensor) -> Tensor:
+        return params
+
+    def draw(self, params: Tensor, rng: np.random.Generator) -> Tensor:
+        return params
+
+
+class Dirichlet(Family):
+    """Parameters are concentrations."""
+
+    def condition(self, params: Tensor, seen: Tensor) -> Tensor:
+        return params + seen
+
+    def log_marginal(self, params: Tensor, seen: Tensor) -> Tensor:
+        return log_rising(params, seen).sum(-1) - log_rising(params.sum(-1), seen.sum(-1))
+
+    def predictive(self, params: Tensor) -> Tensor:
+        return params / params.sum(-1, keepdim=True)
+
+    def draw(self, params: Tensor, rng: np.random.Generator) -> Tensor:
+        return torch.from_numpy(dirichlet(params.numpy(), rng))
+
+
+class NormalInverseGamma(Family):
+    """Parameters are (mean, strength, shape, rate): σ² ~ InvGamma(shape, rate), μ ~ N(mean, σ² / strength).
+
+    A row that sums n rewards is one observation of their mean, with variance σ² / n.
+    """
+
+    def condition(self, params: Tensor, seen: Tensor) -> Tensor:
+        mean, strength, shape, rate = params.unbind(-1)
+        count, rows, average, _ = seen.unbind(-1)
+        centre = mean + (average - mean) * count / (strength + count)
+        return torch.stack([centre, strength + count, shape + rows / 2, rate + _surprise(params, seen)], -1)
+
+    def log_marginal(self, params: Tensor, seen: Tensor) -> Tensor:
+        _, strength, shape, rate = params.unbind(-1)
+        count, rows, _, _ = seen.unbind(-1)
+        surprise = _surprise(params, seen)
+        return (
+            log_rising(shape, rows / 2)
+            - shape * torch.log1p(surprise / rate)
+            - rows / 2 * torch.log(2 * math.pi * (rate + surprise))
+            - 0.5 * torch.log1p(count / strength)
+        )
+
+    def predictive(self, params: Tensor) -> Tensor:
+        mean, strength, shape, rate = params.unbind(-1)
+        return torch.stack([2 * shape, mean, (rate / shape * (1 + 1 / strength)).sqrt()], -1)
+
+    def draw(self, params: Tensor, rng: np.random.Generator) -> Tensor:
+        mean, strength, shape, rate = np.moveaxis(params.numpy(), -1, 0)
+        sd = np.sqrt(rate / rng.standard_gamma(shape))
+        return torch.from_numpy(np.stack([rng.normal(mean, sd / np.sqrt(strength)), sd], -1))
+
+
+def _surprise(params: Tensor, seen: Tensor) -> Tensor:
+    mean, strength, _, _ = params.unbind(-1)
+    count, _, average, squares = seen.unbind(-1)
+    return (squares + (average - mean) ** 2 * strength * count / (strength + count)) / 2

@@ -1,0 +1,104 @@
+"""Beliefs that depend on the history only through its tally."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from metabelief.beliefs.base import batch_size
+from metabelief.beliefs.mixture import SURE, Law, Mixture
+from metabelief.beliefs.tabular import Forecast, TabularBelief
+from metabelief.core.history import History
+from metabelief.core.tabular import Tabular
+from metabelief.core.tally import Tally
+from metabelief.core.worlds import Worlds
+
+
+class PooledBelief(TabularBelief):
+    """Answers every question from `mixture`, so its cost does not grow with the history."""
+
+    def absorb(self, history: History) -> Self:
+        return self.add(self.space.pool(history))
+
+    @abstractmethod
+    def add(self, new: Tally) -> Self:
+        """`update`, for observations that are already pooled."""
+
+    @property
+    def key(self) -> np.ndarray:
+        parts = [part.flatten(1) for part in (self.tally.moves, self.tally.pays) if part.shape[-1] > 1]
+        return self._public(torch.cat(parts or [self.tally.count], 1).numpy())
+
+    def forecast(self, state: Tensor, action: Tensor) -> Forecast:
+        moves, pays = self.mixture.predictive(state * self.space.actions + action)
+        return Forecast(self.mixture.log_weight.exp()[:, None], moves, pays)
+
+    def _draw(self, worlds: int, rng: np.random.Generator) -> Worlds:
+        return self.mixture.draw(self.space, worlds, rng)
+
+
+class ConjugateBelief(PooledBelief):
+    """A fixed mixture that updates in closed form: conjugacy, enumeration, quadrature or particles."""
+
+    def __init__(self, space: Tabular, tasks: int | None, mixture: Mixture) -> None:
+        self.space, self.tasks, self._mixture = space, tasks, mixture
+
+    @classmethod
+    def start(
+        cls,
+        space: Tabular,
+        tasks: int | None,
+        *,
+        moves: Law = SURE,
+        pays: Law = SURE,
+        log_weight: Tensor | None = None,
+    ) -> Self:
+        """The belief before any observation. Components weigh the same unless `log_weight` is given."""
+        if log_weight is None:
+            log_weight = torch.zeros(max(moves.params.shape[2], pays.params.shape[2]), dtype=torch.float64)
+        size = batch_size(tasks)
+        weights = log_weight.log_softmax(-1).expand(size, -1)
+        return cls(space, tasks, Mixture(weights, moves, pays, space.empty_tally(size)))
+
+    @property
+    def mixture(self) -> Mixture:
+        return self._mixture
+
+    @property
+    def tally(self) -> Tally:
+        return self._mixture.tally
+
+    def add(self, new: Tally) -> Self:
+        return type(self)(self.space, self.tasks, self._mixture.update(new))
+
+    def _select(self, index: Tensor, tasks: int | None) -> Self:
+        return type(self)(self.space, tasks, self._mixture.select(index))
+
+
+class InferredBelief(PooledBelief):
+    """A mixture that `infer` builds afresh for each tally, when it is first needed. A network is one `infer`."""
+
+    def __init__(self, space: Tabular, tasks: int | None, infer: Callable[[Tally], Mixture], tally: Tally) -> None:
+        self.space, self.tasks, self._infer, self._tally = space, tasks, infer, tally
+
+    @classmethod
+    def start(cls, space: Tabular, tasks: int | None, infer: Callable[[Tally], Mixture]) -> Self:
+        return cls(space, tasks, infer, space.empty_tally(batch_size(tasks)))
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        return self._infer(self._tally)
+
+    @property
+    def tally(self) -> Tally:
+        return self._tally
+
+    def add(self, new: Tally) -> Self:
+        return type(self)(self.space, self.tasks, self._infer, self._tally + new)
+
+    def _select(self, index: Tensor, tasks: int | None) -> Self:
+        return type(self)(self.space, tasks, self._infer, self._tally[index])

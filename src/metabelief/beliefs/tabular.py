@@ -1,0 +1,135 @@
+"""What every belief over a bandit or an MDP offers."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributions import Bernoulli, Categorical, Distribution
+
+from metabelief.beliefs.base import Belief, Prediction
+from metabelief.beliefs.distributions import Finite, student_mixture
+from metabelief.beliefs.mixture import Mixture
+from metabelief.core.arrays import whole
+from metabelief.core.history import History
+from metabelief.core.limits import check_limit
+from metabelief.core.seeds import Seed, choose, generator
+from metabelief.core.tabular import Tabular
+from metabelief.core.tally import Tally
+from metabelief.core.worlds import Worlds
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The next outcome at each query, as a mixture in which move and pay are independent."""
+
+    weight: Tensor  # [tasks, queries or 1, components]
+    moves: Tensor  # [tasks, queries, components or 1, moves] chances
+    pays: Tensor  # [tasks, queries, components or 1, pays] chances; if real, Student t (df, loc, scale)
+
+    def move_probs(self) -> Tensor:  # [tasks, queries, moves]
+        return torch.einsum("tqc,tqcm->tqm", self.weight, self.moves)
+
+    def outcome_probs(self) -> Tensor:  # [tasks, queries, moves, pays]; finite rewards only
+        if self.moves.shape[-1] > self.pays.shape[-1]:
+            return torch.einsum("tqcm,tqcp->tqmp", self.moves, self.weight[..., None] * self.pays)
+        return torch.einsum("tqcm,tqcp->tqmp", self.weight[..., None] * self.moves, self.pays)
+
+
+class TabularBelief(Belief):
+    """A belief over finite inputs. `forecast`, `mixture` and `tally` always keep the leading task axis."""
+
+    space: Tabular
+
+    @property
+    @abstractmethod
+    def tally(self) -> Tally:
+        """What has been seen, pooled by input."""
+
+    @property
+    @abstractmethod
+    def mixture(self) -> Mixture:
+        """The posterior in a form that updates in closed form, for search to use in its inner loop."""
+
+    @abstractmethod
+    def forecast(self, state: Tensor, action: Tensor) -> Forecast:
+        """The predictive at checked inputs, [size, queries]."""
+
+    @abstractmethod
+    def _draw(self, worlds: int, rng: np.random.Generator) -> Worlds:
+        """[size, worlds] joint draws."""
+
+    def every_input(self) -> tuple[Tensor, Tensor]:
+        """(state, action), each [size, inputs], in the order of a Tally's rows."""
+        row = torch.arange(self.space.inputs).expand(self.size, -1)
+        return row // self.space.actions, row % self.space.actions
+
+    def mean_world(self) -> Worlds:
+        """[size] the posterior mean of every input's law. Real pays get their predictive sd."""
+        forecast = self.forecast(*self.every_input())
+        if self.space.real:
+            law = student_mixture(forecast.weight, *forecast.pays.unbind(-1))
+            pays = torch.stack([law.mean, law.stddev], -1)
+        else:
+            pays = torch.einsum("tqc,tqcp->tqp", forecast.weight, forecast.pays)
+        return Worlds(self.space, self.space.unflatten(forecast.move_probs()), self.space.unflatten(pays))
+
+    def sample_worlds(self, worlds: int, *, seed: Seed = None, at: Any = None) -> Worlds:
+        if at is not None:
+            raise ValueError("`at` is for continuous inputs; these worlds cover every state and action")
+        width = self.space.inputs * (self.space.moves + len(self.space.values))
+        check_limit("world entries", self.size * whole("worlds", worlds) * width, "Draw fewer at a time.")
+        return self._public(self._draw(worlds, generator(seed)))
+
+    def _predict(self, state: Tensor, action: Tensor) -> Prediction:
+        space, forecast = self.space, self.forecast(state, action)
+        successor, payoff = space.successor[state, action], space.payoff[state, action]
+        moves = forecast.move_probs() * (successor >= 0)
+        states = moves.new_zeros(*state.shape, space.states).scatter_add(-1, successor.clamp(min=0), moves)
+        next_state = Categorical(self._public(states), validate_args=False)
+        return Prediction(self._reward_law(forecast, payoff), next_state)
+
+    def _reward_law(self, forecast: Forecast, payoff: Tensor) -> Distribution:
+        if self.space.payoffs is None:  # the move then has no bearing on the reward
+            payoff = payoff[..., :1]
+            forecast = Forecast(forecast.weight, torch.ones_like(forecast.moves[..., :1]), forecast.pays)
+        if self.space.real:
+            df, loc, scale = forecast.pays[..., None].unbind(-2)
+            parts = (forecast.weight[..., None] * forecast.moves, df, loc + payoff[:, :, None], scale)
+            return student_mixture(*(self._public(part.flatten(-2)) for part in torch.broadcast_tensors(*parts)))
+        probs = self._public(forecast.outcome_probs().flatten(-2))
+        if self.space.payoffs is None and self.space.values.tolist() == [0, 1]:
+            return Bernoulli(probs[..., 1].clamp(0, 1), validate_args=False)
+        return Finite(self._public((payoff[..., None] + self.space.values).flatten(-2)), probs)
+
+    def rollout(self, *, action: Any, state: Any = None, seed: Seed = None) -> History:
+        """Imagine a trajectory that starts in `state`, one a task, and takes each `action` in turn."""
+        rng = generator(seed)
+        _, actions = self.space.read_inputs(self.tasks, state=0, action=action)
+        start = state if state is None or self.tasks is None or not np.ndim(state) else np.reshape(state, (-1, 1))
+        here, _ = self.space.read_inputs(self.tasks, state=start, action=0)
+        if here.shape[1] != 1 or not actions.shape[1]:
+            raise ValueError("a rollout takes one starting state a task, and at least one action")
+        belief, steps = self, []
+        for chosen in actions.split(1, dim=1):
+            steps.append(belief.imagine(here, chosen, rng))
+            belief, here = belief.absorb(steps[-1]), steps[-1].next_state
+        return self._public(reduce(History.extend, steps))
+
+    def imagine(self, state: Tensor, action: Tensor, rng: np.random.Generator) -> History:
+        """An outcome from the predictive at each checked input, [size, queries], drawn independently."""
+        space, forecast = self.space, self.forecast(state, action)
+        shape = (*state.shape, forecast.weight.shape[-1])
+        component = choose(forecast.weight.expand(shape).numpy(), rng)
+        place = (*np.indices(state.shape), component)
+        moves, pays = (part.expand(*shape, -1).numpy()[place] for part in (forecast.moves, forecast.pays))
+        move = torch.from_numpy(choose(moves, rng))
+        if space.real:
+            pay = torch.from_numpy(pays[..., 1] + pays[..., 2] * rng.standard_t(pays[..., 0]))
+        else:
+            pay = space.values[choose(pays, rng)]
+        reward = pay + space.payoff[state, action, move]
+        return History(state, action, reward, space.successor[state, action, move], torch.ones_like(reward))

@@ -1,0 +1,84 @@
+"""Priors, planners and networks by name: a YAML file in configs/, or `file.py:Class`."""
+
+import difflib
+import importlib.util
+import inspect
+import pkgutil
+import sys
+import typing
+import zlib
+from collections.abc import Collection
+from dataclasses import is_dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+
+def names(group: str) -> list[str]:
+    """The built-in names of a config group."""
+    entries = (files("metabelief.configs") / group).iterdir()
+    return sorted(entry.name.removesuffix(".yaml") for entry in entries if entry.name.endswith(".yaml"))
+
+
+def config(group: str, name: str) -> dict[str, Any]:
+    """A built-in's YAML: `_target_`, `_about_` and any settings that differ from the class's defaults."""
+    check_name(group, name, names(group))
+    return yaml.safe_load((files("metabelief.configs") / group / f"{name}.yaml").read_text("utf-8"))
+
+
+def check_name(what: str, name: str, known: Collection[str]) -> None:
+    """Refuse an unknown name, pointing to the nearest known one."""
+    if name not in known:
+        nearest = difflib.get_close_matches(str(name), list(known), n=1)
+        hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+        raise ValueError(f"unknown {what} {name!r}.{hint} Known: {', '.join(known) or 'none'}")
+
+
+def build(group: str, name: str, /, *arguments: Any, **settings: Any) -> Any:
+    """Make the object that `name` stands for, with `settings` checked against its annotations.
+
+    The object's `origin` records the name and the settings, which is enough to make it again.
+    """
+    if ".py:" in name:
+        target = _import_file(*name.rsplit(":", 1))
+    else:
+        entry = config(group, name)
+        target = pkgutil.resolve_name(entry["_target_"])
+        settings = {key: value for key, value in entry.items() if not key.startswith("_")} | settings
+    settings = _checked(group, target, len(arguments), settings)
+    made = target(*arguments, **settings)
+    object.__setattr__(made, "origin", {"name": name, "settings": settings})
+    return made
+
+
+def _checked(group: str, target: Any, skip: int, settings: dict[str, Any]) -> dict[str, Any]:
+    from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+    parameters = dict(list(inspect.signature(target).parameters.items())[skip:])
+    annotated = target.__init__ if inspect.isclass(target) and not is_dataclass(target) else target
+    hints = typing.get_type_hints(annotated, include_extras=True)
+    rules = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
+    checked = {}
+    for key, value in settings.items():
+        check_name(f"{group} setting", key, parameters)
+        try:
+            checked[key] = TypeAdapter(hints.get(key, Any), config=rules).validate_python(value)
+        except ValidationError as error:
+            raise ValueError(f"{group}.{key}={value!r}: {error.errors()[0]['msg']}") from None
+    for key, parameter in parameters.items():
+        if key not in checked and parameter.default is parameter.empty:
+            raise ValueError(f"{group}.{key} is required")
+    return {key: checked.get(key, parameter.default) for key, parameter in parameters.items()}
+
+
+def _import_file(file: str, name: str) -> Any:
+    path = Path(file).expanduser().resolve()
+    spec = importlib.util.spec_from_file_location(f"metabelief_user_{zlib.crc32(bytes(path))}", path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise ValueError(f"no such file: {file}")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    check_name(f"class in {file}", name, [key for key, value in vars(module).items() if inspect.isclass(value)])
+    return getattr(module, name)

@@ -1,0 +1,226 @@
+"""Finite states and actions: bandits and MDPs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Self
+
+import torch
+from einops import rearrange
+from torch import Tensor
+
+from metabelief.core.arrays import align, indices, numbers, whole
+from metabelief.core.history import History
+from metabelief.core.limits import check_limit
+from metabelief.core.space import Space
+from metabelief.core.tally import Tally
+
+_ROUNDING = 1e-6  # rewards that went through float32 or a text file still match their declared values
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Tabular(Space):
+    """Finite inputs. An outcome is a *move* and a *pay*, independent once the task is known.
+
+    A move is one of the input's `successors`, and earns its known `payoffs` entry. A pay is one of `rewards`.
+    The reward is their sum. Where reward and next state go together, list a successor once for each reward
+    that can come with it, put those rewards in `payoffs`, and leave `rewards` as None.
+
+    Attributes:
+        rewards: the values that the unknown reward takes, "real" for any number, or None for no such reward.
+        successors: [states, actions, moves], padded with -1; by default, every state.
+        payoffs: broadcasts to [states, actions, moves]. With neither this nor `rewards`, rewards are ignored.
+        exchangeable: the prior treats arms alike, so one model serves any number of them.
+    """
+
+    kind: ClassVar[str] = "tabular"
+
+    actions: int
+    states: int = 1
+    rewards: Sequence[float] | Literal["real"] | None = None
+    successors: Any = None
+    payoffs: Any = None
+    exchangeable: bool = False
+
+    def __post_init__(self) -> None:
+        check_limit("arms", whole("actions", self.actions))
+        check_limit("states", whole("states", self.states))
+        if self.exchangeable and (self.states > 1 or self.payoffs is not None):
+            raise ValueError("exchangeable arms need a single state and no payoffs")
+        if isinstance(self.rewards, str) and not self.real:
+            raise ValueError(f"rewards must be a list of values, 'real' or None; got {self.rewards!r}")
+        if self.values.ndim != 1 or not 0 < len(self.values) == len(self.values.unique()):
+            raise ValueError(f"rewards must be a list of distinct values; got {self.rewards!r}")
+        check_limit("table entries", self.successor.numel())
+        if self.successors is not None and not (self.successor >= 0).any(-1).all():
+            raise ValueError("every state and action needs at least one successor")
+        if self.successors is not None and self.rewards is not None:
+            ordered = self.successor.sort(-1).values
+            if ((ordered.diff(dim=-1) == 0) & (ordered[..., 1:] >= 0)).any():
+                raise ValueError("a successor may repeat only where rewards=None and payoffs tell them apart")
+
+    @property
+    def real(self) -> bool:
+        return isinstance(self.rewards, str) and self.rewards == "real"
+
+    @property
+    def inputs(self) -> int:
+        return self.states * self.actions
+
+    @property
+    def moves(self) -> int:
+        return self.successor.shape[-1]
+
+    @cached_property
+    def values(self) -> Tensor:
+        """[pays] the values of a finite pay; a single zero where it is real or absent."""
+        return numbers("rewards", [0.0] if self.rewards is None or self.real else self.rewards)
+
+    @cached_property
+    def successor(self) -> Tensor:
+        """[states, actions, moves] the next state of each move, or -1."""
+        if self.successors is None:
+            return torch.arange(self.states).expand(self.states, self.actions, -1)
+        table = numbers("successors", self.successors)
+        indices("successor", table[table != -1], self.states)
+        return self._fill("successors", table, table.shape[-1] if table.ndim else 1).long()
+
+    @cached_property
+    def payoff(self) -> Tensor:
+        """[states, actions, moves] the known reward of each move."""
+        return self._fill("payoffs", numbers("payoffs", 0 if self.payoffs is None else self.payoffs), self.moves)
+
+    def _fill(self, name: str, table: Tensor, moves: int) -> Tensor:
+        shape = [self.states, self.actions, moves]
+        try:
+            return table.expand(shape)
+        except RuntimeError:
+            raise ValueError(
+                f"{name} has shape {list(table.shape)}, but must fit [states, actions, moves] = {shape}"
+            ) from None
+
+    def resized(self, **sizes: int) -> Self:
+        for name, size in sizes.items():
+            if name not in ("actions", "states"):
+                raise ValueError(f"unknown size {name!r}: a bandit or an MDP has actions and states")
+            if size != getattr(self, name) and not (name == "actions" and self.exchangeable):
+                raise ValueError(f"the number of {name} is fixed at {getattr(self, name)}; got {size}")
+        return replace(self, actions=sizes.get("actions", self.actions))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "actions": self.actions,
+            "states": self.states,
+            "rewards": self.rewards if self.rewards is None or self.real else self.values.tolist(),
+            "successors": None if self.successors is None else self.successor.tolist(),
+            "payoffs": None if self.payoffs is None else self.payoff.tolist(),
+            "exchangeable": self.exchangeable,
+        }
+
+    def read_inputs(self, tasks: int | None, *, state: Any, action: Any) -> tuple[Tensor, Tensor]:
+        given = align(self._columns(state=state, action=action), tasks, shared=True)
+        return indices("state", given["state"], self.states), indices("action", given["action"], self.actions)
+
+    def read_history(
+        self, tasks: int | None, *, state: Any, action: Any, reward: Any, next_state: Any, count: Any
+    ) -> History:
+        if reward is None and self.rewards is None and self.payoffs is None:
+            reward = 0
+        count = 1 if count is None else count
+        columns = self._columns(state=state, action=action, reward=reward, next_state=next_state, count=count)
+        given = align(columns, tasks)
+        wrong = (given["count"] < 0) | (given["count"] != given["count"].floor())
+        if wrong.any():
+            raise ValueError(f"count must be a whole number, 0 or more; got {given['count'][wrong][0]:g}")
+        if given["reward"][given["count"] == 0].any():
+            raise ValueError("a row with count 0 must have reward 0: the reward is the sum over its pulls")
+        return History(
+            state=indices("state", given["state"], self.states),
+            action=indices("action", given["action"], self.actions),
+            reward=given["reward"],
+            next_state=indices("next_state", given["next_state"], self.states),
+            count=given["count"],
+        )
+
+    def _columns(self, **given: Any) -> dict[str, Tensor]:
+        for name, value in given.items():
+            if value is None and not (name.endswith("state") and self.states == 1):
+                raise ValueError(f"{name} is required")
+        return {name: numbers(name, 0 if value is None else value) for name, value in given.items()}
+
+    def over_states(self, moves: Tensor) -> Tensor:
+        """Chances of moves, [..., states, actions, moves], as chances of next states."""
+        if self.successors is None:
+            return moves
+        total = moves.new_zeros(*moves.shape[:-1], self.states)
+        return total.scatter_add(-1, self.successor.clamp(min=0).expand_as(moves), moves * (self.successor >= 0))
+
+    def unflatten(self, table: Tensor) -> Tensor:
+        """[..., inputs, x] as [..., states, actions, x]."""
+        return rearrange(table, "... (s a) x -> ... s a x", s=self.states)
+
+    def empty_tally(self, tasks: int) -> Tally:
+        check_limit("table entries", tasks * self.inputs * self.moves, "Use fewer tasks at a time.")
+        moves, pays = (
+            torch.zeros(tasks, self.inputs, size, dtype=torch.float64)
+            for size in (self.moves, 4 if self.real else len(self.values))
+        )
+        return Tally(moves, pays, self.real)
+
+    def split(self, history: History) -> tuple[Tensor, Tensor]:
+        """Each row's move, [tasks, rows], and its pay summed over the row's pulls."""
+        state, action, count = history.state, history.action, history.count
+        if self.successors is None:
+            move = history.next_state
+        else:
+            matches = self.successor[state, action] == history.next_state[..., None]
+            _refuse(history, ~matches.any(-1), "state {state} and action {action} cannot lead to {next_state}")
+            gap = (self.payoff[state, action] * count[..., None] - history.reward[..., None]).abs()
+            move = gap.masked_fill(~matches, torch.inf).argmin(-1)
+        if self.payoffs is None:
+            return move, history.reward * (self.rewards is not None)
+        return move, history.reward - self.payoff[state, action, move] * count
+
+    def pool(self, history: History) -> Tally:
+        """Sum a history's rows by input, refusing any outcome that this space does not have."""
+        tally = self.empty_tally(len(history.reward))
+        move, pay = self.split(history)
+        task = torch.arange(len(move))[:, None].expand_as(move)
+        place = (task, history.state * self.actions + history.action)
+        count = history.count
+        tally.moves.index_put_((*place, move), count, accumulate=True)
+        if self.real:
+            pulls, rows, mean, squares = tally.pays.unbind(-1)
+            pulls += tally.count
+            rows.index_put_(place, (count > 0).double(), accumulate=True)
+            mean.index_put_(place, pay, accumulate=True).div_(pulls.clamp(min=1))
+            squares.index_put_(place, count * (pay / count.clamp(min=1) - mean[place]) ** 2, accumulate=True)
+        else:
+            tally.pays.index_put_(place, self.count_values(history, pay), accumulate=True)
+        return tally
+
+    def count_values(self, history: History, pay: Tensor) -> Tensor:
+        """How often each reward value came up in each row: [tasks, rows, pays]."""
+        count, values = history.count, self.values
+        if len(values) == 2:
+            second = ((pay - values[0] * count) / (values[1] - values[0])).round().clamp(min=0).minimum(count)
+            counts = torch.stack([count - second, second], -1)
+        else:
+            if len(values) > 2:
+                _refuse(history, count > 1, "a sum over {count:g} pulls is ambiguous here: give one row a pull")
+            nearest = (pay[..., None] - values * count[..., None]).abs().argmin(-1, keepdim=True)
+            counts = (torch.arange(len(values)) == nearest) * count[..., None]
+        slack = _ROUNDING * (history.reward.abs() + values.abs().max())
+        if len(values) == 2:
+            slack = slack.clamp(max=0.1 * float((values[1] - values[0]).abs()))
+        allowed = "known in advance" if self.rewards is None else f"one of {values.tolist()}"
+        message = "the prior cannot produce reward {reward:g} from {count:g} pull(s) of action {action}: "
+        _refuse(history, (counts @ values - pay).abs() > slack, f"{message}each pull's reward is {allowed}")
+        return counts
+
+
+def _refuse(history: History, wrong: Tensor, message: str) -> None:
+    wrong = wrong & (history.count > 0)
+    if wrong.any():
+        row = history[tuple(wrong.nonzero()[0])]
+        raise ValueError(message.format(**{name: value.item() for name, value in vars(row).items()}))

@@ -1,0 +1,59 @@
+"""Fully specified bandits and MDPs: draws from a belief, or the true tasks."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from metabelief.core.tabular import Tabular
+
+
+@dataclass(frozen=True)
+class Worlds:
+    """The law of every input's outcome, for each of [...] worlds."""
+
+    space: Tabular
+    moves: Tensor  # [..., states, actions, moves] chances
+    pays: Tensor  # [..., states, actions, pays] chances; if rewards are real, (mean, sd)
+
+    @classmethod
+    def of(cls, space: Tabular, *, moves: Any = None, pays: Any = None) -> Self:
+        """Worlds from arrays. Leave out the part that has only one outcome, and a bandit's state axis."""
+        given = {}
+        sizes = {"moves": space.moves, "pays": 2 if space.real else len(space.values)}
+        for name, value in {"moves": moves, "pays": pays}.items():
+            shape = (space.states, space.actions, sizes[name])
+            if value is None and sizes[name] == 1:
+                continue
+            table = torch.as_tensor([] if value is None else value, dtype=torch.float64)
+            if space.states == 1 and table.ndim == 3:
+                table = table[:, None]
+            if table.shape[1:] != shape:
+                raise ValueError(f"{name} has shape {list(table.shape)}, but must be [tasks, *{list(shape)}]")
+            given[name] = table
+        if not given:
+            raise ValueError("give moves, pays or both")
+        certain = torch.ones_like(next(iter(given.values()))[..., :1])
+        return cls(space, given.get("moves", certain), given.get("pays", certain))
+
+    @cached_property
+    def mean_pay(self) -> Tensor:
+        """[..., states, actions] the mean of the reward's unknown part."""
+        return self.pays[..., 0] if self.space.real else self.pays @ self.space.values
+
+    @cached_property
+    def mean_reward(self) -> Tensor:
+        """[..., states, actions]"""
+        if self.space.payoffs is None:
+            return self.mean_pay
+        return self.mean_pay + (self.moves * self.space.payoff).sum(-1)
+
+    @cached_property
+    def transition(self) -> Tensor:
+        """[..., states, actions, states]"""
+        return self.space.over_states(self.moves)
+
+    def __getitem__(self, index: Any) -> Self:
+        return replace(self, moves=self.moves[index], pays=self.pays[index])

@@ -1,0 +1,1 @@
+"""Beliefs and planners, measured on paired tasks."""

@@ -1,0 +1,1 @@
+"""Exact posteriors. They judge the learned ones, which never see them."""

@@ -1,0 +1,1 @@
+"""Histories drawn from a prior under a mix of behaviours."""

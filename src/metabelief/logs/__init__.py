@@ -1,0 +1,1 @@
+"""Tables of past tasks, read and turned into priors."""

@@ -1,0 +1,1 @@
+"""Networks, the beliefs that they give, and the folder that stores one."""

@@ -1,0 +1,42 @@
+"""What training and a model folder need from a network."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from metabelief.beliefs.base import Belief
+from metabelief.core.space import Space
+from metabelief.priors.base import Prior
+
+
+class Network(nn.Module, ABC):
+    """Built as `Network(space, **settings)` from a file in configs/network/."""
+
+    lessons_per_draw = 1  # how many lessons one call of `lessons` yields
+
+    def prepare(self, prior: Prior, rng: np.random.Generator) -> None:
+        """Set starting values from simulated outcomes, once, before training from scratch."""
+
+    @abstractmethod
+    def lessons(self, prior: Prior, size: int, rng: np.random.Generator) -> Iterator[Any]:
+        """Training batches of `size` tasks. Each is a tensor, or a dataclass or tuple of them."""
+
+    @abstractmethod
+    def loss(self, lesson: Any) -> Tensor:
+        """The mean negative log-likelihood of a lesson's targets, given its contexts."""
+
+    @abstractmethod
+    def belief(self, space: Space, tasks: int | None) -> Belief:
+        """The belief before any observation. `space` is the network's own, perhaps resized."""
+
+    def tables(self) -> list[nn.Parameter]:
+        """Free parameters that must move far, and so learn at a higher rate."""
+        return []
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device

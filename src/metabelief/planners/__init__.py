@@ -1,0 +1,1 @@
+"""Ways to act from a Belief and a Problem."""

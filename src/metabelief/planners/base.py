@@ -1,0 +1,32 @@
+"""What a planner is: a rule that sees a Belief and a Problem, and nothing else."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from metabelief.beliefs.base import Belief
+from metabelief.core import catalog
+from metabelief.core.problem import Problem
+from metabelief.core.seeds import Seed
+
+
+class Agent(ABC):
+    """A planner at work on one problem. It holds whatever the planner keeps between steps."""
+
+    @abstractmethod
+    def act(self, belief: Belief, *, state: Any = None, step: int = 0) -> Any:
+        """The action to take after `step` steps: one for a single belief, [tasks] for a batch."""
+
+
+class Planner(ABC):
+    """Settings only; `start` makes the agent."""
+
+    @abstractmethod
+    def start(self, problem: Problem, *, seed: Seed = None) -> Agent: ...
+
+
+def planner(name: str | Planner, /, **settings: Any) -> Planner:
+    """A built-in planner by name, or your own as `file.py:Class`. A Planner passes through."""
+    made = catalog.build("planner", name, **settings) if isinstance(name, str) else name
+    if not isinstance(made, Planner):
+        raise ValueError(f"{name} is not a planner: it must be a subclass of metabelief.Planner")
+    return made

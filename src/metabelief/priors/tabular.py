@@ -1,0 +1,40 @@
+"""Priors over bandits and MDPs whose likelihood is known."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from metabelief.core.seeds import choose
+from metabelief.core.tabular import Tabular
+from metabelief.core.worlds import Worlds
+from metabelief.priors.base import Prior, Tasks
+
+
+class TabularPrior(Prior):
+    """A prior that states each task's outcome laws, in `worlds`, instead of writing `step`.
+
+    That likelihood allows particle beliefs, regret without simulation, and training on millions of pulls.
+    """
+
+    @property
+    @abstractmethod
+    def space(self) -> Tabular: ...
+
+    @abstractmethod
+    def worlds(self, tasks: Tasks) -> Worlds:
+        """[tasks] the law of every input's outcome; build it with `Worlds.of`."""
+
+    def step(
+        self, tasks: Tasks, state: np.ndarray, action: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return step_worlds(self.worlds(tasks), state, action, rng)
+
+
+def step_worlds(
+    worlds: Worlds, state: np.ndarray, action: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """One (reward, next_state) in each of [tasks] worlds. The draws taken don't depend on the action."""
+    space, place = worlds.space, (np.arange(len(state)), state, action)
+    move, law = choose(worlds.moves.numpy()[place], rng), worlds.pays.numpy()[place]
+    pay = rng.normal(law[:, 0], law[:, 1]) if space.real else space.values.numpy()[choose(law, rng)]
+    return pay + space.payoff.numpy()[state, action, move], space.successor.numpy()[state, action, move]

@@ -1,0 +1,1 @@
+"""Live experiments: ask, tell and decide."""
