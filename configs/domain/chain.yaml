@@ -1,0 +1,2 @@
+_target_: metabelief.priors.domains.Chain
+_about_: five states, and a slip that undoes progress

@@ -1,0 +1,2 @@
+_target_: metabelief.priors.domains.DoubleLoop
+_about_: an easy loop beside a better one

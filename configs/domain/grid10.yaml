@@ -1,0 +1,4 @@
+_target_: metabelief.priors.domains.Grid
+_about_: the same on 10×10
+side: 10
+horizon: 2000

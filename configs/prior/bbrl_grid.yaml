@@ -1,0 +1,2 @@
+_target_: metabelief.priors.rows.BbrlGrid
+_about_: the BBRL benchmark's grid
