@@ -61,7 +61,9 @@ class Belief(ABC):
 
     def predict(self, *, action: Any, state: Any = None, context: Any = None) -> Prediction:
         """The marginal law of the next outcome at each input."""
-        return self._predict(*self.space.read_inputs(self.tasks, state=_either(state, context), action=action))
+        return self._predict(
+            *self.space.read_inputs(self.tasks, state=_either(state, context), action=action)
+        )
 
     def __getitem__(self, index: Any) -> Self:
         """One task of a batch, or a new batch. Repeating an index forks that task."""

@@ -71,4 +71,6 @@ def student_mixture(weights: Tensor, df: Tensor, loc: Tensor, scale: Tensor) -> 
     """A mixture along the last axis."""
     weights, df, loc, scale = torch.broadcast_tensors(weights, df, loc, scale)
     parts = Student(df, loc, scale, validate_args=False)
-    return MixtureSameFamily(Categorical(logits=weights.log(), validate_args=False), parts, validate_args=False)
+    return MixtureSameFamily(
+        Categorical(logits=weights.log(), validate_args=False), parts, validate_args=False
+    )

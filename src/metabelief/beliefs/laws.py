@@ -34,6 +34,22 @@ class Family(ABC):
     def draw(self, params: Tensor, rng: np.random.Generator) -> Tensor:
         """One law: chances, or for real outcomes (mean, sd)."""
 
+    def mixed(self, weight: Tensor, params: Tensor, seen: Tensor) -> Tensor:
+        """[tasks, inputs, outcomes] the predictive chances, averaged over components.
+
+        Shapes are [tasks, components], [tasks or 1, inputs or 1, components, width] and [tasks, inputs, outcomes].
+        """
+        return torch.einsum("tc,ticx->tix", weight, self.predictive(self.condition(params, seen[:, :, None])))
+
+    def moments(self, params: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and variance, over laws, of a law's expected value. `values` are the outcomes' own."""
+        chances = self.predictive(params)
+        mean, square = (chances * values).sum(-1), torch.zeros(())
+        for outcome, once in enumerate(torch.eye(chances.shape[-1], dtype=params.dtype)):
+            after = (self.predictive(self.condition(params, once)) * values).sum(-1)
+            square = square + chances[..., outcome] * values[..., outcome] * after  # two outcomes in a row
+        return mean, (square - mean**2).clamp(min=0)
+
 
 class Known(Family):
     """Chances that are known outright, as in one particle or one of finitely many tasks."""
@@ -50,6 +66,10 @@ class Known(Family):
     def draw(self, params: Tensor, rng: np.random.Generator) -> Tensor:
         return params
 
+    def moments(self, params: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        mean = (params * values).sum(-1)
+        return mean, torch.zeros_like(mean)
+
 
 class Dirichlet(Family):
     """Parameters are concentrations."""
@@ -65,6 +85,17 @@ class Dirichlet(Family):
 
     def draw(self, params: Tensor, rng: np.random.Generator) -> Tensor:
         return torch.from_numpy(dirichlet(params.numpy(), rng))
+
+    def mixed(self, weight: Tensor, params: Tensor, seen: Tensor) -> Tensor:
+        share = weight[:, None] / (
+            params.sum(-1) + seen.sum(-1, keepdim=True)
+        )  # never [..., components, outcomes]
+        return torch.einsum("tic,ticx->tix", share, params) + share.sum(-1, keepdim=True) * seen
+
+    def moments(self, params: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        total, first, second = (torch.einsum("...x,...x->...", params, values**power) for power in (0, 1, 2))
+        mean = first / total
+        return mean, (second / total - mean**2).clamp(min=0) / (total + 1)
 
 
 class NormalInverseGamma(Family):
@@ -98,6 +129,10 @@ class NormalInverseGamma(Family):
         mean, strength, shape, rate = np.moveaxis(params.numpy(), -1, 0)
         sd = np.sqrt(rate / rng.standard_gamma(shape))
         return torch.from_numpy(np.stack([rng.normal(mean, sd / np.sqrt(strength)), sd], -1))
+
+    def moments(self, params: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        mean, strength, shape, rate = params.unbind(-1)
+        return mean, rate / (shape - 1).clamp(min=0) / strength
 
 
 def _surprise(params: Tensor, seen: Tensor) -> Tensor:

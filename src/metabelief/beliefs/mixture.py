@@ -1,6 +1,7 @@
 """A mixture of conjugate laws shared across inputs: the form of learned, exact and particle posteriors alike."""
 
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Self
 
 import numpy as np
@@ -58,6 +59,23 @@ class Mixture:
         tally = worlds.space.empty_tally(len(log_weight))
         return cls(log_weight.log_softmax(-1), Law(Known(), moves), Law(family, pays), tally)
 
+    @classmethod
+    def join(cls, pieces: list[Self]) -> Self:
+        """One batch from several, each with parameters of its own for every task."""
+        first = pieces[0]
+        if len(pieces) == 1:
+            return first
+
+        def stack(field: str) -> Tensor:
+            return torch.cat([attrgetter(field)(piece) for piece in pieces])
+
+        moves, pays = (
+            replace(law, params=stack(f"{name}.params")) if seen.shape[-1] > 1 else law
+            for name, (law, seen) in zip(("moves", "pays"), first._parts(), strict=True)
+        )
+        tally = Tally(stack("tally.moves"), stack("tally.pays"), first.tally.real)
+        return cls(stack("log_weight"), moves, pays, tally)
+
     def _parts(self) -> tuple[tuple[Law, Tensor], tuple[Law, Tensor]]:
         return (self.moves, self.tally.moves), (self.pays, self.tally.pays)
 
@@ -77,7 +95,9 @@ class Mixture:
             return replace(self, tally=self.tally + new)
         joint = self.log_joint(new)
         if joint.amax(-1).isneginf().any():
-            raise ValueError("the prior cannot produce these observations together: no task explains them all")
+            raise ValueError(
+                "the prior cannot produce these observations together: no task explains them all"
+            )
         return replace(self, log_weight=joint.log_softmax(-1), tally=self.tally + new)
 
     def select(self, index: Tensor) -> Self:
@@ -93,6 +113,32 @@ class Mixture:
         task = torch.arange(len(row))[:, None]
         moves, pays = (law.family.predictive(law.at(task, row, seen)) for law, seen in self._parts())
         return moves, pays
+
+    @property
+    def factorises(self) -> bool:
+        """Whether an input's next move and finite pay are independent, the component summed out."""
+        return not self.tally.real and 1 in (self.moves.params.shape[2], self.pays.params.shape[2])
+
+    def marginals(self, row: Tensor) -> tuple[Tensor, Tensor]:
+        """The chances of the move and of a finite pay, each [tasks, queries, outcomes]."""
+        task, weight, chances = torch.arange(len(row))[:, None], self.log_weight.exp(), []
+        for law, seen in self._parts():
+            params = law.params
+            if params.shape[1] > 1:
+                params = params[:, row[0]] if (row == row[0]).all() else params[task % len(params), row]
+            shares = weight if params.shape[2] > 1 else weight.new_ones(len(row), 1)
+            chances.append(law.family.mixed(shares, params, seen[task, row]))
+        return chances[0], chances[1]
+
+    def moments(self, move_values: Tensor, pay_values: Tensor) -> tuple[Tensor, Tensor]:
+        """[tasks, inputs] the posterior mean and variance of an input's expected (move's value + pay's value)."""
+        mean = variance = torch.zeros(())
+        for (law, seen), values in zip(self._parts(), (move_values[:, None], pay_values), strict=True):
+            part = law.family.moments(law.family.condition(law.params, seen[:, :, None]), values)
+            mean, variance = mean + part[0], variance + part[1]
+        weight = self.log_weight.exp()[:, None]
+        overall = (weight * mean).sum(-1)
+        return overall, (weight * (variance + (mean - overall[..., None]) ** 2)).sum(-1)
 
     def draw(self, space: Tabular, worlds: int, rng: np.random.Generator) -> Worlds:
         """[tasks, worlds] joint draws: a component each, then every input's law."""

@@ -34,8 +34,11 @@ class PooledBelief(TabularBelief):
         return self._public(torch.cat(parts or [self.tally.count], 1).numpy())
 
     def forecast(self, state: Tensor, action: Tensor) -> Forecast:
-        moves, pays = self.mixture.predictive(state * self.space.actions + action)
-        return Forecast(self.mixture.log_weight.exp()[:, None], moves, pays)
+        mixture, row = self.mixture, state * self.space.actions + action
+        if not mixture.factorises:
+            return Forecast(mixture.log_weight.exp()[:, None], *mixture.predictive(row))
+        moves, pays = mixture.marginals(row)
+        return Forecast(moves.new_ones(self.size, 1, 1), moves[:, :, None], pays[:, :, None])
 
     def _draw(self, worlds: int, rng: np.random.Generator) -> Worlds:
         return self.mixture.draw(self.space, worlds, rng)
@@ -82,7 +85,9 @@ class ConjugateBelief(PooledBelief):
 class InferredBelief(PooledBelief):
     """A mixture that `infer` builds afresh for each tally, when it is first needed. A network is one `infer`."""
 
-    def __init__(self, space: Tabular, tasks: int | None, infer: Callable[[Tally], Mixture], tally: Tally) -> None:
+    def __init__(
+        self, space: Tabular, tasks: int | None, infer: Callable[[Tally], Mixture], tally: Tally
+    ) -> None:
         self.space, self.tasks, self._infer, self._tally = space, tasks, infer, tally
 
     @classmethod

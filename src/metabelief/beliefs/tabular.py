@@ -99,7 +99,9 @@ class TabularBelief(Belief):
         if self.space.real:
             df, loc, scale = forecast.pays[..., None].unbind(-2)
             parts = (forecast.weight[..., None] * forecast.moves, df, loc + payoff[:, :, None], scale)
-            return student_mixture(*(self._public(part.flatten(-2)) for part in torch.broadcast_tensors(*parts)))
+            return student_mixture(
+                *(self._public(part.flatten(-2)) for part in torch.broadcast_tensors(*parts))
+            )
         probs = self._public(forecast.outcome_probs().flatten(-2))
         if self.space.payoffs is None and self.space.values.tolist() == [0, 1]:
             return Bernoulli(probs[..., 1].clamp(0, 1), validate_args=False)
@@ -109,7 +111,9 @@ class TabularBelief(Belief):
         """Imagine a trajectory that starts in `state`, one a task, and takes each `action` in turn."""
         rng = generator(seed)
         _, actions = self.space.read_inputs(self.tasks, state=0, action=action)
-        start = state if state is None or self.tasks is None or not np.ndim(state) else np.reshape(state, (-1, 1))
+        start = (
+            state if state is None or self.tasks is None or not np.ndim(state) else np.reshape(state, (-1, 1))
+        )
         here, _ = self.space.read_inputs(self.tasks, state=start, action=0)
         if here.shape[1] != 1 or not actions.shape[1]:
             raise ValueError("a rollout takes one starting state a task, and at least one action")

@@ -22,6 +22,11 @@ def names(group: str) -> list[str]:
     return sorted(entry.name.removesuffix(".yaml") for entry in entries if entry.name.endswith(".yaml"))
 
 
+def shipped_models() -> list[str]:
+    entries = files("metabelief.checkpoints").iterdir()
+    return sorted(entry.name for entry in entries if (entry / "model.json").is_file())
+
+
 def config(group: str, name: str) -> dict[str, Any]:
     """A built-in's YAML: `_target_`, `_about_` and any settings that differ from the class's defaults."""
     check_name(group, name, names(group))
@@ -80,5 +85,7 @@ def _import_file(file: str, name: str) -> Any:
         raise ValueError(f"no such file: {file}")
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    check_name(f"class in {file}", name, [key for key, value in vars(module).items() if inspect.isclass(value)])
+    check_name(
+        f"class in {file}", name, [key for key, value in vars(module).items() if inspect.isclass(value)]
+    )
     return getattr(module, name)

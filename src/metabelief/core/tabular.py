@@ -88,7 +88,9 @@ class Tabular(Space):
     @cached_property
     def payoff(self) -> Tensor:
         """[states, actions, moves] the known reward of each move."""
-        return self._fill("payoffs", numbers("payoffs", 0 if self.payoffs is None else self.payoffs), self.moves)
+        return self._fill(
+            "payoffs", numbers("payoffs", 0 if self.payoffs is None else self.payoffs), self.moves
+        )
 
     def _fill(self, name: str, table: Tensor, moves: int) -> Tensor:
         shape = [self.states, self.actions, moves]
@@ -153,7 +155,9 @@ class Tabular(Space):
         if self.successors is None:
             return moves
         total = moves.new_zeros(*moves.shape[:-1], self.states)
-        return total.scatter_add(-1, self.successor.clamp(min=0).expand_as(moves), moves * (self.successor >= 0))
+        return total.scatter_add(
+            -1, self.successor.clamp(min=0).expand_as(moves), moves * (self.successor >= 0)
+        )
 
     def unflatten(self, table: Tensor) -> Tensor:
         """[..., inputs, x] as [..., states, actions, x]."""
@@ -174,18 +178,24 @@ class Tabular(Space):
             move = history.next_state
         else:
             matches = self.successor[state, action] == history.next_state[..., None]
-            _refuse(history, ~matches.any(-1), "state {state} and action {action} cannot lead to {next_state}")
+            _refuse(
+                history, ~matches.any(-1), "state {state} and action {action} cannot lead to {next_state}"
+            )
             gap = (self.payoff[state, action] * count[..., None] - history.reward[..., None]).abs()
             move = gap.masked_fill(~matches, torch.inf).argmin(-1)
         if self.payoffs is None:
             return move, history.reward * (self.rewards is not None)
         return move, history.reward - self.payoff[state, action, move] * count
 
-    def pool(self, history: History) -> Tally:
-        """Sum a history's rows by input, refusing any outcome that this space does not have."""
-        tally = self.empty_tally(len(history.reward))
+    def pool(self, history: History, task: Tensor | None = None, tasks: int = 0) -> Tally:
+        """Sum a history's rows by input, refusing any outcome that this space does not have.
+
+        Rows of uneven tasks can come as one flat history, with `task` saying which of `tasks` each belongs to.
+        """
+        tally = self.empty_tally(tasks or len(history.reward))
         move, pay = self.split(history)
-        task = torch.arange(len(move))[:, None].expand_as(move)
+        if task is None:
+            task = torch.arange(len(move))[:, None].expand_as(move)
         place = (task, history.state * self.actions + history.action)
         count = history.count
         tally.moves.index_put_((*place, move), count, accumulate=True)
@@ -207,7 +217,9 @@ class Tabular(Space):
             counts = torch.stack([count - second, second], -1)
         else:
             if len(values) > 2:
-                _refuse(history, count > 1, "a sum over {count:g} pulls is ambiguous here: give one row a pull")
+                _refuse(
+                    history, count > 1, "a sum over {count:g} pulls is ambiguous here: give one row a pull"
+                )
             nearest = (pay[..., None] - values * count[..., None]).abs().argmin(-1, keepdim=True)
             counts = (torch.arange(len(values)) == nearest) * count[..., None]
         slack = _ROUNDING * (history.reward.abs() + values.abs().max())

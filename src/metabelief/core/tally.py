@@ -19,6 +19,11 @@ class Tally:
     def count(self) -> Tensor:  # [tasks, inputs]
         return self.moves.sum(-1)
 
+    def total(self, move_values: Tensor, pay_values: Tensor) -> Tensor:
+        """[tasks, inputs] the sum of each input's outcomes, valued as given. Real pays are their own value."""
+        paid = self.pays[..., 0] * self.pays[..., 2] if self.real else self.pays @ pay_values
+        return paid + (self.moves * move_values).sum(-1)
+
     def __getitem__(self, index: Any) -> Self:
         return type(self)(self.moves[index], self.pays[index], self.real)
 

@@ -34,4 +34,6 @@ def shared_beta(space: Tabular, tasks: int | None, shapes: Shapes) -> ConjugateB
     second, second_weight = unit_rule(10 + int(3.5 * root))
     alpha, beta = shapes(*(grid.ravel() for grid in np.meshgrid(first, second, indexing="ij")))
     log_weight = torch.from_numpy(np.log(np.outer(first_weight, second_weight)).ravel())
-    return ConjugateBelief.start(space, tasks, pays=dirichlet(np.stack([beta, alpha], -1)), log_weight=log_weight)
+    return ConjugateBelief.start(
+        space, tasks, pays=dirichlet(np.stack([beta, alpha], -1)), log_weight=log_weight
+    )

@@ -10,13 +10,17 @@ from torch import Tensor, nn
 
 from metabelief.beliefs.base import Belief
 from metabelief.core.space import Space
+from metabelief.core.tabular import Tabular
 from metabelief.priors.base import Prior
 
 
 class Network(nn.Module, ABC):
     """Built as `Network(space, **settings)` from a file in configs/network/."""
 
+    origin: dict[str, Any]  # the name and settings that it was built from
     lessons_per_draw = 1  # how many lessons one call of `lessons` yields
+    batch_size = 64  # the default number of tasks in a lesson
+    lr = 3e-3  # the default peak learning rate
 
     def prepare(self, prior: Prior, rng: np.random.Generator) -> None:
         """Set starting values from simulated outcomes, once, before training from scratch."""
@@ -37,6 +41,19 @@ class Network(nn.Module, ABC):
         """Free parameters that must move far, and so learn at a higher rate."""
         return []
 
+    def read_outs(self) -> list[Tensor]:
+        """Weights of output layers, which learn better by Adam than by Muon."""
+        return []
+
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+
+def tabular(space: Space, network: str) -> Tabular:
+    """`space`, for a network that reads only finite inputs."""
+    if not isinstance(space, Tabular):
+        raise ValueError(
+            f"network={network} is for bandits and MDPs; continuous inputs need network=features"
+        )
+    return space

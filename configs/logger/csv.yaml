@@ -1,0 +1,1 @@
+_about_: losses in a CSV file in the output folder

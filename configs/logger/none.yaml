@@ -1,0 +1,1 @@
+_about_: no log

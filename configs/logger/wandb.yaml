@@ -1,0 +1,3 @@
+_about_: Weights & Biases
+project: metabelief
+entity: null

@@ -1,0 +1,2 @@
+_target_: metabelief.model.causal.CausalTransformer
+_about_: the textbook sequence model; one token a step

@@ -1,0 +1,2 @@
+_target_: metabelief.model.pooled.PooledTransformer
+_about_: the default for bandits and MDPs; one token an input

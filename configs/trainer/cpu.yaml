@@ -1,0 +1,2 @@
+_target_: metabelief.training.trainer.Hardware
+_about_: one process on the CPU

@@ -1,0 +1,3 @@
+from metabelief.cli.main import main
+
+main()

@@ -1,0 +1,60 @@
+"""The schemas that commands' arguments are checked against."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    model_validator,
+)
+
+UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+
+
+class Schema(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
+
+
+class Choice(Schema):
+    """An option of a config group, as `prior=NAME`, with its settings, as `prior.KEY=VALUE`."""
+
+    name: str
+    settings: dict[str, Any] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+
+def _names(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    inner = value[1:-1] if value.startswith("[") and value.endswith("]") else value
+    return [name.strip() for name in inner.split(",")]
+
+
+class Data(Schema):
+    """A log, and which of its columns mean what."""
+
+    path: UserPath | None = Field(None, description="a CSV, TSV, Parquet or xlsx table of past tasks")
+    task: str | None = Field(None, description="the column that says which task a row belongs to")
+    reward: str | None = Field(None, description="the outcome; with data.count, its sum over that many pulls")
+    action: Annotated[list[str] | None, BeforeValidator(_names)] = Field(
+        None, description="columns, as a,b,c, that mean the same in every task"
+    )
+    arm: str | None = Field(None, description="a label that is local to one task")
+    count: str | None = Field(None, description="the number of pulls in a row")
+    time: str | None = Field(None, description="when a task ran; the latest tasks are held out")
+    direction: Literal["maximize", "minimize"] | None = Field(None, description="maximize or minimize")
+
+
+class Command(Schema):
+    out: UserPath = Field(description="the output folder")
+    seed: NonNegativeInt = Field(0, description="the seed of all randomness")
+    logger: Choice = Field(Choice(name="csv"), description="csv, wandb or none")

@@ -1,0 +1,40 @@
+"""Training examples for a network that reads pooled histories: a context, and a block of future outcomes."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from metabelief.core.tally import Tally
+from metabelief.histories.behaviours import Behaviours
+from metabelief.histories.sampler import Sampler
+
+_WALK = 100  # the longest trajectory; longer histories of an MDP are drawn in blocks
+
+
+def log_uniform(low: float, high: float | np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Whole numbers from `low` to `high`, about as many at each order of magnitude. `low` may be zero."""
+    return (np.exp(rng.uniform(np.log(low + 0.7), np.log(high + 1), size))).astype(np.int64)
+
+
+def contexts(sampler: Sampler) -> Tally:
+    """Histories like those that planners produce: half of them short, the rest of any size."""
+    size, rng, space = sampler.size, sampler.rng, sampler.space
+    behaviours = Behaviours("mixed", size, space.inputs, rng)
+    most = np.where(rng.random(size) < 0.5, min(40, sampler.most_pulls), sampler.most_pulls) * space.inputs
+    pulls = log_uniform(0, most, size, rng)
+    if space.states == 1:
+        return sampler.tallies(pulls, behaviours)
+    walked = np.where(rng.random(size) < 0.4, log_uniform(1, _WALK, size, rng), 0)
+    walk = sampler.trajectories(_WALK, behaviours)
+    kept = torch.from_numpy(np.arange(_WALK) < walked[:, None]).double()
+    walk = replace(walk, count=kept, reward=walk.reward * kept)
+    return space.pool(walk) + sampler.tallies(pulls * (walked == 0), behaviours)
+
+
+def targets(sampler: Sampler) -> Tally:
+    """Many fresh outcomes an input, which gives far less gradient noise than one. Sizes never depend on θ."""
+    size, rng = sampler.size, sampler.rng
+    scored = rng.random((size, sampler.space.inputs)) < rng.uniform(0.2, 1.5, (size, 1))
+    most = min(sampler.most_pulls, 1_000_000)
+    return sampler.block(scored * log_uniform(min(8, most // 4), most, size, rng)[:, None])

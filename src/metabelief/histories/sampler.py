@@ -1,0 +1,111 @@
+"""A batch of tasks from a bandit or MDP prior, and histories played on them."""
+
+import numpy as np
+import torch
+
+from metabelief.core.history import History
+from metabelief.core.seeds import choose
+from metabelief.core.tabular import Tabular
+from metabelief.core.tally import Tally
+from metabelief.core.worlds import Worlds
+from metabelief.histories.behaviours import Behaviours
+from metabelief.priors.base import Prior, take
+from metabelief.priors.check import playable_inputs
+from metabelief.priors.tabular import TabularPrior, step_worlds
+
+_ROUNDS = (1 / 64, 3 / 64, 12 / 64, 48 / 64)  # a long history adapts this many times, by these shares
+
+
+class Sampler:
+    """Draws `size` tasks once; every history that it then gives is of those tasks."""
+
+    def __init__(self, prior: Prior, size: int, rng: np.random.Generator) -> None:
+        space = prior.space
+        if not isinstance(space, Tabular):
+            raise ValueError(f"{prior.name} has continuous inputs, but this needs a bandit or an MDP")
+        self.prior, self.space, self.size, self.rng = prior, space, size, rng
+        self.tasks = prior.sample_tasks(size, rng)
+        self.worlds = prior.worlds(self.tasks) if isinstance(prior, TabularPrior) else None
+        self.rules = prior.problem(horizon=1)
+        self.allowed = playable_inputs(prior, space)  # [states, actions]
+        self.playable = self.allowed.ravel()  # [inputs]
+
+    @property
+    def most_pulls(self) -> int:
+        """The most pulls of one input that are cheap to draw: without a likelihood, each is a call of `step`."""
+        return 10_000_000 if self.worlds is not None else max(16, 2_000 // self.space.inputs)
+
+    def _step(self, state: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self.worlds is not None:
+            return step_worlds(self.worlds, state, action, self.rng)
+        return self.prior.step(self.tasks, state, action, self.rng)
+
+    def trajectories(self, horizon: int, behaviours: Behaviours) -> History:
+        """[size, horizon] steps, one at a time, under the prior's own rules."""
+        space, task = self.space, np.arange(self.size)
+        count, total = np.zeros((2, self.size, space.states, space.actions))
+        states, actions, next_states = np.zeros((3, self.size, horizon), np.int64)
+        rewards = np.zeros((self.size, horizon))
+        state, age = np.full(self.size, self.rules.start), np.zeros(self.size, np.int64)
+        for step in range(horizon):
+            among = state[:, None] * space.actions + np.arange(space.actions)
+            chances = behaviours.weights(count[task, state], total[task, state], among, self.allowed[state])
+            states[:, step], actions[:, step] = state, choose(chances, self.rng)
+            rewards[:, step], next_states[:, step] = self._step(state, actions[:, step].copy())
+            count[task, states[:, step], actions[:, step]] += 1
+            total[task, states[:, step], actions[:, step]] += rewards[:, step]
+            over = ~self.allowed[next_states[:, step]].any(-1) | (age + 1 == self.rules.episode)
+            state, age = np.where(over, self.rules.start, next_states[:, step]), np.where(over, 0, age + 1)
+        columns = (states, actions, rewards, next_states, np.ones_like(rewards))
+        return History(*map(torch.from_numpy, columns))
+
+    def block(self, count: np.ndarray) -> Tally:
+        """Fresh outcomes, `count` [size, inputs] of them, at a cost that needn't grow with the count."""
+        count = count * self.playable
+        if self.worlds is None:
+            return self._stepped_block(count)
+        return draw_block(self.worlds, count, self.rng)
+
+    def _stepped_block(self, count: np.ndarray) -> Tally:
+        if not count.any():
+            return self.space.empty_tally(self.size)
+        task, row = np.divmod(np.repeat(np.arange(count.size), count.ravel()), self.space.inputs)
+        state, action = np.divmod(row, self.space.actions)
+        reward, next_state = self.prior.step(take(self.tasks, task), state.copy(), action.copy(), self.rng)
+        rows = {"state": state, "action": action, "reward": reward, "next_state": next_state}
+        history = self.space.read_history(None, count=None, **rows)
+        return self.space.pool(history, torch.from_numpy(task)[None], self.size)
+
+    def tallies(self, pulls: np.ndarray, behaviours: Behaviours) -> Tally:
+        """`pulls` [size] outcomes, spread over inputs in a few rounds, as if any state could be visited at will."""
+        space = self.space
+        tally, spent = space.empty_tally(self.size), np.zeros(self.size, np.int64)
+        among = np.broadcast_to(np.arange(space.inputs), (self.size, space.inputs))
+        for share in np.cumsum(_ROUNDS):
+            total = tally.total(space.payoff.flatten(0, 1), space.values)
+            chances = behaviours.weights(tally.count.numpy(), total.numpy(), among, self.playable)
+            more = np.ceil(pulls * share).astype(np.int64) - spent
+            tally, spent = tally + self.block(self.rng.multinomial(more, chances)), spent + more
+        return tally
+
+
+def draw_block(worlds: Worlds, count: np.ndarray, rng: np.random.Generator) -> Tally:
+    """`count` [..., inputs] outcomes in each of [...] worlds."""
+    moves, pays = (part.flatten(-3, -2).numpy() for part in (worlds.moves, worlds.pays))
+    if worlds.space.real:
+        mean, sd = pays[..., 0], pays[..., 1]
+        average = rng.normal(mean, sd / np.sqrt(np.maximum(count, 1))) * (count > 0)
+        squares = 2 * sd**2 * rng.standard_gamma(np.maximum(count - 1, 0) / 2)
+        paid = torch.from_numpy(np.stack([count, count, average, squares], -1))
+    else:
+        paid = _multinomial(count, pays, rng)
+    return Tally(_multinomial(count, moves, rng), paid, worlds.space.real)
+
+
+def _multinomial(count: np.ndarray, chances: np.ndarray, rng: np.random.Generator) -> torch.Tensor:
+    if chances.shape[-1] == 1:
+        return torch.from_numpy(count[..., None].astype(np.float64))
+    drawn, pulled = np.zeros(chances.shape), count > 0
+    chances = chances[pulled]
+    drawn[pulled] = rng.multinomial(count[pulled], chances / chances.sum(-1, keepdims=True))
+    return torch.from_numpy(drawn)

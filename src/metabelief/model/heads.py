@@ -1,0 +1,116 @@
+"""From one part of a tally (moves or pays) to token features, and from network outputs to a conjugate law."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor, nn
+
+from metabelief.beliefs.laws import ABSENT, Dirichlet, NormalInverseGamma
+from metabelief.beliefs.mixture import Law
+
+_COUNT_SCALES = (0.5, 3.0, 20.0, 150.0, 1e3, 1e4, 1e5)
+_LOG_LEAST, _LOG_MOST = -14.0, 17.0  # concentrations stay between about 1e-6 and 2e7, where losses are finite
+COUNT_FEATURES = len(_COUNT_SCALES) + 1
+
+
+def count_features(count: Tensor) -> Tensor:
+    count = count[..., None]
+    return torch.cat([count / (count + count.new_tensor(_COUNT_SCALES)), count.log1p() / 8], -1)
+
+
+class Head(nn.Module, ABC):
+    features: int  # numbers that a token gets
+    outputs: int  # numbers that the network gives for each input and component
+
+    def calibrate(self, seen: Tensor) -> None:
+        """Take units from a sample of the prior."""
+
+    @abstractmethod
+    def encode(self, seen: Tensor) -> Tensor:
+        """[tasks, inputs, features]"""
+
+    @abstractmethod
+    def average(self, seen: Tensor) -> Tensor:
+        """[tasks, inputs, ...] each input's mean outcome."""
+
+    @abstractmethod
+    def aim(self, average: Tensor) -> Tensor:
+        """[..., outputs] outputs whose law is centred on `average`."""
+
+    @abstractmethod
+    def law(self, raw: Tensor, seen: Tensor) -> Law:
+        """The law for outputs [tasks, inputs, components, outputs], and a fixed diffuse component after them."""
+
+
+class CategoricalHead(Head):
+    """A Dirichlet: logits, a log-concentration, and a lift for outcomes already seen, which sparse priors need."""
+
+    possible: Tensor  # [inputs or 1, outcomes]
+
+    def __init__(self, possible: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("possible", possible, persistent=False)
+        self.features, self.outputs = 3 * possible.shape[-1], possible.shape[-1] + 2
+
+    def encode(self, seen: Tensor) -> Tensor:
+        count = seen.sum(-1, keepdim=True)
+        smoothed = (seen + 0.5) / (count + 0.5 * seen.shape[-1]) * seen.shape[-1]
+        return torch.cat([2 * seen / (count + 1), smoothed.clamp(min=1e-5).log() / 2, seen.clamp(max=1)], -1)
+
+    def average(self, seen: Tensor) -> Tensor:
+        return (seen + 1e-3) / (seen + 1e-3).sum(-1, keepdim=True)
+
+    def aim(self, average: Tensor) -> Tensor:
+        logits = (average + 1e-5).log()
+        return nn.functional.pad(logits - logits.mean(-1, keepdim=True), (0, 2))
+
+    def law(self, raw: Tensor, seen: Tensor) -> Law:
+        possible = self.possible[:, None]
+        logits = raw[..., :-2] + raw[..., -1:] * (seen[:, :, None] > 0)
+        logits = logits.masked_fill(~possible, -1e4)
+        total = raw[..., -2:-1].clamp(_LOG_LEAST, _LOG_MOST)
+        logs = (logits - logits.logsumexp(-1, keepdim=True) + total).clamp(min=_LOG_LEAST)
+        params = nn.functional.pad(logs.exp().double(), (0, 0, 0, 1), value=0.5)
+        return Law(Dirichlet(), params.masked_fill(~possible, ABSENT))
+
+
+class RealHead(Head):
+    """A Normal-inverse-gamma, in units of the prior's spread: mean, log sd of the mean, log shape, log noise."""
+
+    features, outputs = 4 + COUNT_FEATURES, 4
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("spread", torch.ones((), dtype=torch.float64))
+
+    def calibrate(self, seen: Tensor) -> None:
+        count, _, mean, squares = seen[seen[..., 0] > 0].unbind(-1)
+        self.centre = mean.mean()
+        spread = (mean.var() + (squares / count).mean()).sqrt()
+        self.spread = torch.where(spread > 0, spread, 1.0)
+
+    def encode(self, seen: Tensor) -> Tensor:
+        count, rows, _, squares = seen.unbind(-1)
+        mean = self.average(seen)[..., 0].asinh()
+        noise = (squares / self.spread**2 / (rows - 1).clamp(min=1) + 1e-6).log() / 4 * (rows > 1)
+        numbers = torch.stack([mean, mean * count / (count + 1), noise, noise * rows / (rows + 4)], -1)
+        return torch.cat([numbers, count_features(rows.clamp(max=1e3))], -1)
+
+    def average(self, seen: Tensor) -> Tensor:
+        return ((seen[..., 2:3] - self.centre) / self.spread * (seen[..., :1] > 0)).clamp(-1e3, 1e3)
+
+    def aim(self, average: Tensor) -> Tensor:
+        return nn.functional.pad(average, (0, 3))
+
+    def law(self, raw: Tensor, seen: Tensor) -> Law:
+        raw = raw.double()
+        sd, shape, noise = raw[..., 1:].clamp(_LOG_LEAST, _LOG_MOST).exp().unbind(-1)
+        shape = 1.05 + shape  # above 1, so that the predictive has a variance
+        learned = torch.stack([raw[..., 0], (noise / sd) ** 2, shape, shape * noise**2], -1)
+        diffuse = raw.new_tensor([0, 1e-3, 1.05, 0.1]).expand(*raw.shape[:2], 1, 4)
+        mean, strength, shape, rate = torch.cat([learned, diffuse], 2).unbind(-1)
+        params = torch.stack([self.centre + self.spread * mean, strength, shape, rate * self.spread**2], -1)
+        return Law(NormalInverseGamma(), params)

@@ -1,0 +1,31 @@
+"""A trained network and what is known about it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from metabelief.beliefs.base import Belief
+from metabelief.core.space import Space
+from metabelief.model.network import Network
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """`card` is plain data: the prior, the network's settings, the training recipe and its scores."""
+
+    network: Network
+    space: Space
+    card: dict[str, Any]
+
+    def belief(self, *, tasks: int | None = None, **sizes: int) -> Belief:
+        """The belief before any observation: one, or a batch of `tasks`. Sizes are such as `actions=5`."""
+        return self.network.belief(self.space.resized(**sizes), tasks)
+
+    def save(self, folder: str | Path) -> None:
+        """Write the model, replacing any that `folder` holds only once the new one is whole."""
+        from metabelief.model.folder import save
+
+        save(self, Path(folder).expanduser())
+
+    def __repr__(self) -> str:
+        return f"Model(prior={self.card['prior']['name']!r}, network={self.card['network']['name']!r})"

@@ -1,0 +1,184 @@
+"""The default network for bandits and MDPs: one token an input, and a mixture of conjugate laws out.
+
+The transformer proposes components and their prior weights; Bayes' rule, in closed form, then adds each input's
+own counts and reweights the components by their marginal likelihood.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from einops import rearrange
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from metabelief.beliefs.base import Belief
+from metabelief.beliefs.mixture import SURE, Mixture
+from metabelief.beliefs.pooled import InferredBelief
+from metabelief.core.space import Space
+from metabelief.core.tally import Tally
+from metabelief.histories.lessons import contexts, log_uniform, targets
+from metabelief.histories.sampler import Sampler
+from metabelief.model.heads import COUNT_FEATURES, CategoricalHead, Head, RealHead, count_features
+from metabelief.model.layers import Block
+from metabelief.model.network import Network, tabular
+from metabelief.priors.base import Prior
+
+_LOG_DIFFUSE = math.log(1e-6)  # the fixed weight that lets data win over a wrong prior
+_OUTPUT_BUDGET = 32_000  # outputs a task, from which the default number of components follows
+_CHUNK = 1_000_000  # outputs in one forward pass at inference, which keeps it in the cache
+
+
+class PooledTransformer(Network):
+    """See the module. `arms` is the most that training shows where the prior treats arms alike."""
+
+    lessons_per_draw = 16
+    most_pulls: Tensor
+
+    def __init__(
+        self,
+        space: Space,
+        *,
+        width: PositiveInt = 64,
+        depth: PositiveInt = 2,
+        heads: PositiveInt = 4,
+        components: PositiveInt | None = None,
+        arms: PositiveInt = 64,
+    ) -> None:
+        super().__init__()
+        self.space = space = tabular(space, "tabular")
+        self.arms = max(arms, space.actions)
+        parts: dict[str, Head] = {}
+        if space.moves > 1:
+            parts["moves"] = CategoricalHead(space.successor.flatten(0, 1) >= 0)
+        if space.real or len(space.values) > 1:
+            parts["pays"] = (
+                RealHead() if space.real else CategoricalHead(torch.ones(1, len(space.values)) > 0)
+            )
+        if not parts:
+            raise ValueError("nothing is unknown here: every input has one possible outcome")
+        self.parts, self._modules["part"] = parts, nn.ModuleDict(parts)
+        self.outputs = outputs = sum(part.outputs for part in parts.values())
+        identities = 1 if space.exchangeable else space.inputs
+        most = 32 if space.exchangeable else 64
+        self.components = components = components or min(
+            most, max(4, _OUTPUT_BUDGET // (identities * outputs))
+        )
+
+        self.embed = nn.Linear(COUNT_FEATURES + sum(part.features for part in parts.values()), width)
+        self.identity = nn.Parameter(0.3 * torch.randn(identities, width))
+        self.sink = nn.Parameter(torch.randn(width))
+        self.blocks = nn.ModuleList(Block(width, heads) for _ in range(depth))
+        self.norm = nn.LayerNorm(width)
+        self.read_input = nn.Linear(width, components * outputs + 1, bias=False)
+        self.read_task = nn.Linear(width, components * (outputs + 2))
+        for weights in (*self.read_input.parameters(), *self.read_task.parameters()):
+            nn.init.zeros_(weights)
+        self.log_weight = nn.Parameter(torch.zeros(components))
+        self.shared = nn.Parameter(torch.zeros(components, outputs))
+        self.own = nn.Parameter(torch.zeros(identities, components, outputs))
+        self.register_buffer("most_pulls", torch.tensor(math.inf))
+
+    def tables(self) -> list[nn.Parameter]:
+        return [self.log_weight, self.shared, self.own]
+
+    def read_outs(self) -> list[Tensor]:
+        return [self.read_input.weight, self.read_task.weight]
+
+    def forward(self, tally: Tally) -> Mixture:
+        """The posterior given `tally`."""
+        count = tally.count
+        seen = {name: getattr(tally, name) for name in self.parts}
+        features = [count_features(count.minimum(self.most_pulls))]
+        features += [part.encode(seen[name]) for name, part in self.parts.items()]
+        tokens = self.embed(torch.cat(features, -1).float()) + self.identity
+        # The sink keeps attention from averaging the amount of evidence away, and it reads out the task.
+        tokens = torch.cat([self.sink.expand(len(tokens), 1, -1), tokens], 1)
+        # Untried inputs are not attended to, so adding an arm changes nothing about the others.
+        tried = nn.functional.pad(count > 0, (1, 0), value=True)
+        for block in self.blocks:
+            tokens, _ = block(tokens, tried[:, None, None])
+        with torch.autocast(tokens.device.type, enabled=False):
+            raw, logits = self._read(self.norm(tokens.float()), seen, tried[:, 1:])
+            pieces = raw.split([part.outputs for part in self.parts.values()], -1)
+            laws = {
+                name: self.parts[name].law(piece, seen[name])
+                for name, piece in zip(seen, pieces, strict=True)
+            }
+            log_weight = nn.functional.pad(logits.double().log_softmax(-1), (0, 1), value=_LOG_DIFFUSE)
+            nothing = Tally(torch.zeros_like(tally.moves), torch.zeros_like(tally.pays), tally.real)
+            sure = SURE.to(count.device)
+            return Mixture(log_weight, laws.get("moves", sure), laws.get("pays", sure), nothing).update(tally)
+
+    def _read(self, tokens: Tensor, seen: dict[str, Tensor], tried: Tensor) -> tuple[Tensor, Tensor]:
+        """Outputs [tasks, inputs, components, outputs], and the components' logits."""
+        task = rearrange(self.read_task(tokens[:, 0]), "b (c x) -> b c x", c=self.components)
+        local = self.read_input(tokens[:, 1:])
+        # A linear path from a weighted mean of the inputs' outcomes: layers alone place it too coarsely.
+        share = local[..., -1].masked_fill(~tried, -1e4).softmax(-1)[..., None]
+        pooled = [
+            part.aim((share * part.average(seen[name]).float()).sum(1)) for name, part in self.parts.items()
+        ]
+        common = self.shared + task[..., 2:] + task[..., 1:2] * torch.cat(pooled, -1)[:, None]
+        own = rearrange(local[..., :-1], "b i (c x) -> b i c x", c=self.components) * 0.25 + self.own
+        return common[:, None] + own, self.log_weight + task[..., 0]
+
+    @torch.no_grad()
+    def prepare(self, prior: Prior, rng: np.random.Generator) -> None:
+        """Start the components on simulated tasks that lie far apart, so that no mode of the prior is missed."""
+        sampler = Sampler(prior, 512, rng)
+        self.most_pulls.fill_(sampler.most_pulls)
+        tally = sampler.block(np.full((sampler.size, self.space.inputs), min(sampler.most_pulls, 1000)))
+        for name, part in self.parts.items():
+            part.calibrate(getattr(tally, name))
+        averages = {name: part.average(getattr(tally, name)) for name, part in self.parts.items()}
+
+        def spread_out(averages: dict[str, Tensor], number: int) -> Tensor:
+            chosen = _far_apart(torch.cat(list(averages.values()), -1).flatten(1), number)
+            return torch.cat([part.aim(averages[name][chosen]) for name, part in self.parts.items()], -1)
+
+        specific = 0 if self.space.exchangeable else self.components // 2
+        playable = torch.from_numpy(sampler.playable)
+        overall = {name: average[:, playable].mean(1) for name, average in averages.items()}
+        self.shared[specific:] = spread_out(overall, self.components - specific)
+        self.shared += torch.from_numpy(rng.normal(0, 0.1, self.shared.shape))
+        if specific:
+            self.own[:, :specific] = spread_out(averages, specific).transpose(0, 1).clamp(-5, 5)
+
+    def lessons(self, prior: Prior, size: int, rng: np.random.Generator) -> Iterator[tuple[Tally, Tally]]:
+        if self.space.exchangeable:
+            prior = prior.resized(actions=int(log_uniform(2, self.arms, 1, rng)[0]))
+        sampler = Sampler(prior, size * self.lessons_per_draw, rng)
+        context, target = contexts(sampler), targets(sampler)
+        for start in range(0, sampler.size, size):
+            yield context[start : start + size], target[start : start + size]
+
+    def loss(self, lesson: tuple[Tally, Tally]) -> Tensor:
+        context, target = lesson
+        posterior = self(context)
+        # Each outcome's own noise is no part of the gradient; dividing by the pulls only keeps the figure readable.
+        surprise = -posterior.log_joint(target).logsumexp(-1)
+        per_pull = (surprise / target.count.sum(-1).clamp(min=1)).mean()
+        learned = surprise.mean() / target.count.shape[1] ** 0.5
+        return learned + (per_pull - learned).detach()
+
+    def belief(self, space: Space, tasks: int | None) -> Belief:
+        return InferredBelief.start(tabular(space, "tabular"), tasks, self._infer)
+
+    @torch.no_grad()
+    def _infer(self, tally: Tally) -> Mixture:
+        tasks, inputs = tally.count.shape
+        step = max(1, _CHUNK // (inputs * (self.components * self.outputs + inputs)))
+        return Mixture.join(
+            [self(tally[at : at + step].to(self.device)).to("cpu") for at in range(0, tasks, step)]
+        )
+
+
+def _far_apart(points: Tensor, number: int) -> list[int]:
+    """Farthest-first traversal of [points, coordinates]."""
+    chosen, nearest = [0], torch.full((len(points),), math.inf)
+    while len(chosen) < number:
+        nearest = nearest.minimum((points - points[chosen[-1]]).square().sum(-1))
+        chosen.append(int(nearest.argmax()))
+    return chosen

@@ -1,0 +1,137 @@
+"""Say what is wrong with a prior."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from metabelief.core.seeds import generator
+from metabelief.core.space import Space
+from metabelief.core.tabular import Tabular
+from metabelief.priors import base
+from metabelief.priors.base import Prior, Tasks, take
+from metabelief.priors.tabular import TabularPrior
+
+_TASKS = 37  # unlike any likely number of states or actions, so that swapped axes show
+
+
+def check_prior(prior: str | Prior, *, seed: int = 0) -> None:
+    """Raise a ValueError that says what is wrong with `prior`, if anything is.
+
+    Beyond shapes, ranges and seeding, it checks that `step` agrees with any likelihood and exact belief,
+    that arms declared exchangeable look alike, and that a reward doesn't depend on the next state undeclared.
+    """
+    prior = base.prior(prior)
+    check_contract(prior, seed)
+    if isinstance(space := prior.space, Tabular):
+        from metabelief.priors.check_laws import check_laws
+
+        check_laws(prior, space, generator(seed, "laws"))
+
+
+def check_contract(prior: Prior, seed: int = 0) -> None:
+    """The quick checks that every use of a prior starts with."""
+    with _calling(prior, "space"):
+        space = prior.space
+    if not isinstance(space, Space):
+        raise ValueError(
+            f"{prior.name}.space must be a metabelief.Tabular or metabelief.Features, not {space!r}"
+        )
+    tasks = _sample(prior, _TASKS, seed)
+    if not _same(tasks, _sample(prior, _TASKS, seed)):
+        raise ValueError(
+            f"{prior.name}.sample_tasks differs between calls with one seed: draw only from `rng`"
+        )
+    if not isinstance(space, Tabular):
+        from metabelief.priors.features import check_features
+
+        check_features(prior, generator(seed))
+        return
+    if isinstance(prior, TabularPrior):
+        _check_worlds(prior, tasks)
+    _check_step(prior, space, tasks, seed)
+    if space.exchangeable:
+        other = prior.resized(actions=space.actions + 2)
+        _check_step(other, space.resized(actions=space.actions + 2), _sample(other, _TASKS, seed), seed)
+
+
+@contextmanager
+def _calling(prior: Prior, method: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        kind = "" if isinstance(error, ValueError) else f"{type(error).__name__}: "
+        raise ValueError(f"{prior.name}.{method}: {kind}{error}") from error
+
+
+def _arrays(tasks: Tasks) -> dict[str, Any]:
+    return dict(tasks) if isinstance(tasks, Mapping) else {"the tasks": tasks}
+
+
+def _same(first: Tasks, second: Tasks) -> bool:
+    return all(map(np.array_equal, _arrays(first).values(), _arrays(second).values()))
+
+
+def _sample(prior: Prior, n: int, seed: int) -> Tasks:
+    with _calling(prior, "sample_tasks"):
+        tasks = prior.sample_tasks(n, generator(seed))
+        for name, part in _arrays(tasks).items():
+            if not isinstance(part, np.ndarray | torch.Tensor):
+                raise ValueError(f"{name} must be an array or a dict of arrays, not a {type(part).__name__}")
+            if part.shape[:1] != (n,):
+                raise ValueError(
+                    f"the shape of {name} is {list(part.shape)}, but its first axis must be n = {n}"
+                )
+            if (part != part).any():
+                raise ValueError(f"there is NaN in {name}")
+    return tasks
+
+
+def _check_worlds(prior: TabularPrior, tasks: Tasks) -> None:
+    with _calling(prior, "worlds"):
+        worlds, space = prior.worlds(tasks), prior.space
+        if len(worlds.moves) != _TASKS:
+            raise ValueError(f"it gave {len(worlds.moves)} worlds for {_TASKS} tasks")
+        for name in ("moves",) if space.real else ("moves", "pays"):
+            chances = getattr(worlds, name)
+            if not ((chances >= 0).all() and ((chances.sum(-1) - 1).abs() < 1e-5).all()):
+                raise ValueError(f"{name} must be chances: none negative or NaN, and each row summing to 1")
+        if (worlds.moves * (space.successor < 0)).any():
+            raise ValueError("a move whose successor is -1 must have chance 0")
+        if space.real and not (worlds.pays.isfinite().all() and (worlds.pays[..., 1] > 0).all()):
+            raise ValueError("pays must be (mean, sd), finite and with sd above 0")
+
+
+def _check_step(prior: Prior, space: Tabular, tasks: Tasks, seed: int) -> None:
+    with _calling(prior, "problem"):
+        playable = np.flatnonzero(playable_inputs(prior, space))
+    rows = np.resize(generator(seed).permutation(playable), 5 * _TASKS)
+    state, action = np.divmod(rows, space.actions)
+    tasks = take(tasks, np.arange(len(rows)) % _TASKS)
+    before = {name: np.array(part) for name, part in _arrays(tasks).items()}
+    with _calling(prior, "step"):
+        first, second = (prior.step(tasks, state.copy(), action.copy(), generator(seed)) for _ in range(2))
+        if not isinstance(first, tuple) or len(first) != 2:
+            raise ValueError(
+                "it must return a pair, (reward, next_state); a bandit's next state is its state"
+            )
+        for name, part in zip(("reward", "next_state"), first, strict=True):
+            if np.shape(part) != rows.shape:
+                raise ValueError(
+                    f"{name} has shape {list(np.shape(part))}, but must be one a task: {[len(rows)]}"
+                )
+        outcome = {"reward": first[0], "next_state": first[1]}
+        space.pool(space.read_history(None, state=state, action=action, count=None, **outcome))
+        if not _same(before, tasks):
+            raise ValueError("it changes the tasks, which must stay fixed")
+        if not all(map(np.array_equal, first, second)):
+            raise ValueError("it differs between calls with one seed: draw only from `rng`")
+
+
+def playable_inputs(prior: Prior, space: Tabular) -> np.ndarray:
+    """[states, actions] where the prior's own rules let an agent act."""
+    rules, shape = prior.problem(horizon=1), (space.states, space.actions)
+    allowed = np.broadcast_to(True if rules.allowed is None else np.asarray(rules.allowed, bool), shape)
+    return allowed if rules.terminal is None else allowed & ~np.asarray(rules.terminal, bool)[:, None]

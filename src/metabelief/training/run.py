@@ -1,0 +1,216 @@
+"""`train`: from a prior to a model."""
+
+import json
+import math
+import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock, Timeout
+from lightning.pytorch.utilities import rank_zero_only
+
+from metabelief.core import catalog
+from metabelief.core.arrays import whole
+from metabelief.core.seeds import generator
+from metabelief.model.folder import CARD, load
+from metabelief.model.model import Model
+from metabelief.model.network import Network
+from metabelief.priors import base
+from metabelief.priors.check import check_contract
+from metabelief.training.display import quiet_lightning
+from metabelief.training.module import MetaTraining
+from metabelief.training.stream import fingerprint
+from metabelief.training.trainer import make_logger
+
+STATE = "resume.pt"
+_DEFAULT_MINUTES = 2.0
+_HELD_OUT_DRAWS = 8
+
+
+def train(
+    prior: str | base.Prior,
+    *,
+    out: str | Path | None = None,
+    steps: int | None = None,
+    minutes: float | None = None,
+    network: str | None = None,
+    network_settings: dict[str, Any] | None = None,
+    init: str | Path | Model | None = None,
+    batch_size: int | None = None,
+    lr: float | None = None,
+    seed: int = 0,
+    trainer: str = "cpu",
+    trainer_settings: dict[str, Any] | None = None,
+    logger: str = "csv",
+    logger_settings: dict[str, Any] | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> Model:
+    """Meta-train a network on `prior` for `steps` or `minutes`, whichever ends first (by default, two minutes).
+
+    With `out`, the model is saved there, and the same call resumes an unfinished run or returns a finished one.
+    A different recipe is refused unless `overwrite` is set. `init` is a model to start from.
+    """
+    prior = base.prior(prior)
+    check_contract(prior)
+    advice = getattr(prior, "recipe", {})  # a prior may know what suits it; the caller's choices come first
+    if steps is None and minutes is None:
+        steps, minutes = advice.get("steps"), advice.get("minutes")
+    if network is None:
+        network, init = advice.get("network"), init or advice.get("init")
+        network_settings = advice.get("network_settings", {}) | (network_settings or {})
+    batch_size = advice.get("batch_size") if batch_size is None else batch_size
+    lr = advice.get("lr") if lr is None else lr
+    hardware = catalog.build("trainer", trainer, **(trainer_settings or {}))
+    net = _first_network(prior, network, network_settings or {}, init, seed)
+    for name, value in {"minutes": minutes, "lr": lr}.items():
+        if value is not None and not 0 < value < math.inf:
+            raise ValueError(f"{name} must be above zero; got {value}")
+    recipe = _plain(
+        {
+            "steps": None if steps is None else whole("steps", steps),
+            "minutes": _DEFAULT_MINUTES if steps is None and minutes is None else minutes,
+            "batch_size": whole("batch_size", net.batch_size if batch_size is None else batch_size),
+            "lr": lr or net.lr,
+            "seed": seed,
+            "processes": hardware.devices * hardware.nodes,
+            "init": None if init is None else load(init).card.get("recipe"),
+            "prior": getattr(prior, "fingerprint", None) or fingerprint(net, prior),
+            "network": net.origin,
+        }
+    )
+    folder = None if out is None else Path(out).expanduser()
+    with quiet_lightning():
+        runner = hardware.trainer(False, progress)
+    with _claimed(folder if leads() else None), quiet_lightning():
+        if folder and (finished := _finished(folder, recipe, overwrite)):
+            return finished
+        module = MetaTraining(net, prior, recipe, folder and folder / STATE, hardware.workers)
+        if folder and (state := _saved_state(folder / STATE, recipe, overwrite)):
+            module.resume(state)
+        if leads() and (made := make_logger(logger, folder, **(logger_settings or {}))):
+            runner.logger = made
+        try:
+            runner.fit(module)
+        except SystemExit:  # Lightning's answer to Ctrl-C, and to SIGTERM, for which it would exit with 0
+            raise KeyboardInterrupt from None
+        model = _assemble(module, hardware.origin)
+        if folder and leads():
+            model.save(folder)
+            (folder / STATE).unlink(missing_ok=True)
+    return model
+
+
+def leads() -> bool:
+    """Whether this is the one process of a run that writes and prints."""
+    return bool(rank_zero_only.rank == 0)  # type: ignore[attr-defined]
+
+
+def _first_network(
+    prior: base.Prior, name: str | None, settings: dict[str, Any], init: str | Path | Model | None, seed: int
+) -> Network:
+    rng, start = generator(seed, "weights"), None if init is None else load(init)
+    if start and name in (None, start.card["network"]["name"]):
+        name, settings = start.card["network"]["name"], start.card["network"]["settings"] | settings
+    name = name or getattr(prior, "network", prior.space.kind)
+    catalog.check_name("network", name, catalog.names("network"))
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(int(rng.integers(2**32)))
+        network = catalog.build("network", name, prior.space, **settings)
+        if start is None:
+            network.prepare(prior, rng)
+            return network
+    try:
+        network.load_state_dict(start.network.state_dict())
+    except RuntimeError:
+        raise ValueError(f"init: {start} has other sizes than this prior and network need") from None
+    return network
+
+
+@contextmanager
+def _claimed(folder: Path | None) -> Iterator[None]:
+    if folder is None:
+        yield
+        return
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / ".lock", timeout=0).acquire()
+    except Timeout:
+        raise ValueError(
+            f"another run is training in {folder}: wait for it, or choose another `out`"
+        ) from None
+    except OSError as error:
+        raise ValueError(f"cannot write to {folder}: {error.strerror}") from None
+    with lock:
+        for scrap in folder.glob(".partial-*"):  # left by a run that was killed while saving
+            scrap.unlink()
+        yield
+
+
+def _finished(folder: Path, recipe: dict[str, Any], overwrite: bool) -> Model | None:
+    if overwrite or not (folder / CARD).exists():
+        return None
+    model = load(folder)
+    _check_same(f"{folder} holds a finished model", model.card.get("recipe", {}), recipe)
+    return model
+
+
+def _saved_state(path: Path, recipe: dict[str, Any], overwrite: bool) -> dict[str, Any] | None:
+    if not path.exists():
+        return None
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+    except (EOFError, OSError, RuntimeError, pickle.UnpicklingError):
+        if overwrite:
+            return None
+        raise ValueError(f"{path} is damaged: pass overwrite=true to start again") from None
+    if not overwrite:
+        _check_same(f"{path.parent} holds an unfinished run", state["recipe"], recipe)
+    return state if state["recipe"] == recipe else None
+
+
+def _check_same(what: str, old: dict[str, Any], new: dict[str, Any]) -> None:
+    changed = [key for key in new if old.get(key) != new[key]]
+    if changed:
+        raise ValueError(
+            f"{what} with a different recipe ({', '.join(changed)}): choose another `out`, or pass overwrite=true"
+        )
+
+
+def _assemble(module: MetaTraining, hardware: dict[str, Any]) -> Model:
+    network, prior, recipe = module.network.cpu().eval().requires_grad_(False), module.prior, module.recipe
+    if module.best_weights is not None:
+        network.load_state_dict(module.best_weights)
+    rng = generator(recipe["seed"], "held out")
+    draws = (network.lessons(prior, min(recipe["batch_size"], 32), rng) for _ in range(_HELD_OUT_DRAWS))
+    losses = torch.tensor([float(network.loss(next(draw))) for draw in draws])
+    if not losses.isfinite().all():
+        raise ValueError("training diverged: the loss on fresh tasks is not finite. Lower lr")
+    scores = {
+        "steps": module.progress.step,
+        "seconds": round(module.progress.seconds, 1),
+        "held_out_loss": losses.mean().item(),
+        "held_out_loss_se": losses.std().item() / math.sqrt(len(losses)),
+    }
+    origin = getattr(prior, "origin", {"name": prior.name, "settings": {}})
+    if ".py:" in origin["name"]:  # a card travels, so it keeps no folder of the machine that trained it
+        origin = origin | {"name": Path(origin["name"]).name}
+    card = {
+        "prior": origin,
+        "network": network.origin,
+        "recipe": recipe,
+        "trainer": hardware,
+        "scores": scores,
+    }
+    model = Model(network, prior.space, _plain(card | {"data": getattr(prior, "card_data", None)}))
+    if hasattr(prior, "assess"):
+        model.card["scores"] |= _plain(prior.assess(model))
+    return model
+
+
+def _plain(content: Any) -> Any:
+    """As it will read back from JSON."""
+    return json.loads(json.dumps(content, default=lambda value: getattr(value, "tolist", value.__str__)()))
