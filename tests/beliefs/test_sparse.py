@@ -43,6 +43,16 @@ def test_marginal_likelihood():
     torch.testing.assert_close(FAMILY.log_marginal(tensor(COUNTS), tensor(more)), tensor(expected))
 
 
+def test_moments_of_a_weighted_sum():
+    values = np.array([3.0, -1, 0, 2, 7])
+    mean, variance = FAMILY.moments(tensor(COUNTS), tensor(values))
+    for row, counts in enumerate(np.array(COUNTS)):
+        pairs = np.array([[evidence(counts + one + two) for one in np.eye(5)] for two in np.eye(5)])
+        pairs /= evidence(counts)
+        assert mean[row] == pytest.approx(pairs.sum(0) @ values)
+        assert variance[row] + mean[row] ** 2 == pytest.approx(values @ pairs @ values)
+
+
 @pytest.mark.parametrize("counts", COUNTS[:4])
 def test_draws_have_the_posterior_second_moments(counts):
     draws = FAMILY.draw(tensor(counts).expand(40_000, -1), np.random.default_rng(0)).numpy()

@@ -39,9 +39,29 @@ class SparseDirichlet(Family):
 
     def predictive(self, params: Tensor) -> Tensor:
         counts = _rows(params)
-        slot, supports = self._supports(counts)
-        novelty = np.array([support.novelty for support in supports])[slot]
-        return torch.from_numpy(_predict(counts, novelty, self.concentration)).reshape(params.shape)
+        chances = _predict(counts, self._novelty(_codes(counts), params.shape[-1]), self.concentration)
+        return torch.from_numpy(chances).reshape(params.shape)
+
+    def moments(self, params: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        outcomes, alpha, seen = params.shape[-1], self.concentration, params > 0
+        codes = _codes(_rows(params))
+        fresh = codes % (outcomes + 1) < outcomes
+        now, after_old, after_new = (
+            torch.from_numpy(self._novelty(code, outcomes)).reshape(params.shape[:-1])
+            for code in (codes, codes + outcomes + 1, codes + outcomes + 1 + fresh)
+        )
+        (weight, old, old_square), (unseen, new, new_square) = (
+            [torch.einsum("...x,...x->...", part, values**power) for power in (0, 1, 2)]
+            for part in ((params + alpha) * seen, (~seen).double())
+        )
+        each_old, each_new = (1 - now) / weight.clamp(min=1), now / unseen.clamp(min=1)
+        # The mean square is the expected product of the next two outcomes' values.
+        old_first = (1 - after_old) * (old**2 + old_square) / (weight + 1)
+        old_first += after_old * old * new / unseen.clamp(min=1)
+        new_first = (1 - after_new) * (old * new + (1 + alpha) * new_square) / (weight + 1 + alpha)
+        new_first += after_new * (new**2 - new_square) / (unseen - 1).clamp(min=1)
+        mean = each_old * old + each_new * new
+        return mean, (each_old * old_first + each_new * new_first - mean**2).clamp(min=0)
 
     def draw(self, params: Tensor, rng: np.random.Generator) -> Tensor:
         counts = _rows(params)
@@ -50,19 +70,22 @@ class SparseDirichlet(Family):
 
     def sizes(self, counts: Tensor | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The law of each row's support size: slots, [...], in a table of cdfs, [distinct, outcomes]."""
-        slot, supports = self._supports(_rows(counts))
+        slot, supports = self._supports(_codes(_rows(counts)), counts.shape[-1])
         table = np.reshape([support.cdf for support in supports], (-1, counts.shape[-1]))
         return slot.reshape(counts.shape[:-1]), table
 
     def _log_evidence(self, counts: Tensor) -> Tensor:
-        slot, supports = self._supports(_rows(counts))
+        slot, supports = self._supports(_codes(_rows(counts)), counts.shape[-1])
         evidence = np.array([support.log_evidence for support in supports])[slot]
         return torch.from_numpy(evidence).reshape(counts.shape[:-1])
 
-    def _supports(self, counts: np.ndarray) -> tuple[np.ndarray, list[_Support]]:
+    def _novelty(self, codes: np.ndarray, outcomes: int) -> np.ndarray:
+        slot, supports = self._supports(codes, outcomes)
+        return np.array([support.novelty for support in supports])[slot]
+
+    def _supports(self, codes: np.ndarray, outcomes: int) -> tuple[np.ndarray, list[_Support]]:
         """The support's posterior depends only on a row's total and its number of distinct outcomes."""
-        outcomes = counts.shape[1]
-        codes, slot = np.unique(_codes(counts), return_inverse=True)
+        codes, slot = np.unique(codes, return_inverse=True)
         shared = (self.concentration, self.decay, outcomes)
         return slot, [_support(*shared, *divmod(code, outcomes + 1)) for code in codes.tolist()]
 
@@ -88,6 +111,7 @@ def _support(concentration: float, decay: float, outcomes: int, total: int, dist
 
 @compiled
 def _codes(counts: np.ndarray) -> np.ndarray:
+    """[rows] total · (outcomes + 1) + distinct outcomes."""
     rows, outcomes = counts.shape
     codes = np.empty(rows, np.int64)
     for row in range(rows):

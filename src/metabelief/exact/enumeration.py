@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from metabelief.beliefs.base import batch_size
+from metabelief.beliefs.filter import weights_key
 from metabelief.beliefs.mixture import Mixture
 from metabelief.beliefs.pooled import ConjugateBelief
 from metabelief.core.worlds import Worlds
@@ -25,5 +26,4 @@ class EnumeratedBelief(ConjugateBelief):
 
     @property
     def key(self) -> np.ndarray:
-        rounded = self.mixture.log_weight.numpy().round(9) + 0.0  # adding zero turns −0 into 0
-        return self._public(np.nan_to_num(rounded, neginf=1.0))
+        return self._public(weights_key(self.mixture.log_weight))

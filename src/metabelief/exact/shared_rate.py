@@ -54,4 +54,5 @@ def _infer(tally: Tally) -> Mixture:
     counts, slot = np.unique(tally.moves.sum(1).numpy(), axis=0, return_inverse=True)
     beta, alpha = 1 + torch.from_numpy(counts).T
     rate, weight = (part[slot.ravel()] for part in beta_rule(alpha, beta, _NODES))
-    return Mixture(weight.log().log_softmax(-1), Law(Known(), _moves(rate)[:, None]), SURE, tally)
+    moves = _moves(rate)[:, None].expand(-1, tally.moves.shape[1], -1, -1)
+    return Mixture(weight.log().log_softmax(-1), Law(Known(), moves), SURE, tally)

@@ -1,0 +1,214 @@
+"""Importance sampling from the prior, with a way out when the data outgrow the particles.
+
+A fixed cloud of worlds is weighted by the likelihood. Alone, it ends on one world that the data contradict
+more with every step. So conjugate components run beside it, with the prior weight of a few particles: one
+that matches the cloud's moments, and the likeliest particle blurred to several widths. They take over when
+their marginal likelihood beats the cloud's, and they fade as the cloud grows.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from metabelief.beliefs.base import batch_size
+from metabelief.beliefs.laws import ABSENT, CERTAIN, Dirichlet, Family, NormalInverseGamma
+from metabelief.beliefs.mixture import Law, Mixture
+from metabelief.beliefs.pooled import PooledBelief
+from metabelief.beliefs.tabular import Forecast
+from metabelief.core.limits import check_limit
+from metabelief.core.tally import Tally
+from metabelief.core.worlds import Worlds
+
+_BLURS = (10.0, 300.0, 10_000.0)  # how many observations of an input a blurred particle is worth
+_MATCHED_WORTH, _BLURRED_WORTH = 8.0, 0.05  # prior weights, in particles
+_DOUBT = 1e-4  # the pseudo-count that a blurred particle gives to an outcome it rules out
+_MIXTURE_ENTRIES = 2**23  # past this many numbers, `mixture` holds a resample of the cloud
+
+
+@dataclass(frozen=True)
+class _Chances:
+    """One finite part of the outcome, for every particle."""
+
+    table: Tensor  # [particles, inputs, outcomes]
+    possible: Tensor  # [inputs, outcomes] flags
+    family: Family = Dirichlet()  # noqa: RUF009 (it has no state)
+
+    @cached_property
+    def _logs(self) -> Tensor:
+        return self.table.clamp(min=ABSENT).log().flatten(1).T
+
+    def log_likelihood(self, seen: Tensor) -> Tensor:  # [tasks, particles]
+        return seen.flatten(1) @ self._logs
+
+    def around(self, centre: Tensor, strength: float) -> Tensor:
+        doubt = _DOUBT * self.possible if strength < CERTAIN else 0
+        return (centre * strength + doubt).clamp(min=ABSENT)
+
+    @cached_property
+    def matched(self) -> Tensor:
+        mean, spread = self.table.mean(0), self.table.var(0, correction=0).sum(-1, keepdim=True)
+        strength = (mean * (1 - mean)).sum(-1, keepdim=True) / spread.clamp(min=ABSENT) - 1
+        return self.around(mean * strength.clamp(0.1, _BLURS[-1]), 1.0)
+
+
+@dataclass(frozen=True)
+class _Normals:
+    """A real pay, for every particle."""
+
+    table: Tensor  # [particles, inputs, (mean, sd)]
+    family: Family = NormalInverseGamma()  # noqa: RUF009 (it has no state)
+
+    @cached_property
+    def _terms(self) -> Tensor:
+        mean, sd = self.table.unbind(-1)
+        mean, precision = mean - self.matched[:, 0], sd**-2
+        terms = [(2 * torch.pi / precision).log(), precision, -2 * mean * precision, mean**2 * precision]
+        return -torch.stack(terms, -1).flatten(1).T / 2
+
+    def log_likelihood(self, seen: Tensor) -> Tensor:  # [tasks, particles]
+        count, rows, mean, squares = seen.unbind(-1)
+        mean = mean - self.matched[:, 0]  # centred, so that a large offset costs no digits
+        return (
+            torch.stack([rows, squares + count * mean**2, count * mean, count], -1).flatten(1) @ self._terms
+        )
+
+    def around(self, centre: Tensor, strength: float) -> Tensor:
+        mean, sd = centre.unbind(-1)
+        worth = torch.full_like(mean, strength)
+        return torch.stack([mean, worth, worth, worth * sd**2], -1)
+
+    @cached_property
+    def matched(self) -> Tensor:
+        mean, sd = self.table.unbind(-1)
+        noise = (sd**2).mean(0)
+        strength = (noise / mean.var(0, correction=0)).clamp(max=_BLURS[-1])
+        shape = 2 + (noise**2 / (sd**2).var(0, correction=0)).clamp(max=_BLURS[-1])
+        return torch.stack([mean.mean(0), strength, shape, (shape - 1) * noise], -1)
+
+
+class Cloud:
+    """[particles] draws from a prior, shared by every task and every later belief."""
+
+    def __init__(self, worlds: Worlds) -> None:
+        space = worlds.space
+        self.worlds, self.size = worlds, len(worlds.moves)
+        moves, pays = (part.flatten(1, 2) for part in (worlds.moves, worlds.pays))
+        if space.real and not (pays[..., 1] > 0).all():
+            raise ValueError("particles need a likelihood: every real reward must have an sd above 0")
+        self.parts: tuple[_Chances, _Chances | _Normals] = (
+            _Chances(moves, space.successor.flatten(0, 1) >= 0),
+            _Normals(pays) if space.real else _Chances(pays, torch.ones_like(pays[0])),
+        )
+
+    @cached_property
+    def outcomes(self) -> Tensor:
+        """[particles, inputs, moves, pays] joint chances of a finite outcome."""
+        moves, pays = (part.table for part in self.parts)
+        return moves[..., None] if pays.shape[-1] == 1 else moves[..., None] * pays[..., None, :]
+
+    def weigh(self, tally: Tally) -> tuple[Tensor, Mixture]:
+        """The particles' log weights, [tasks, particles], and the blurred components, which weigh the rest."""
+        check_limit("world entries", len(tally.moves) * self.size, "Use fewer particles or tasks.")
+        pairs = zip(self.parts, (tally.moves, tally.pays), strict=True)
+        sharp = torch.zeros(len(tally.moves), self.size, dtype=torch.float64)
+        for part, seen in pairs:
+            if seen.shape[-1] > 1:
+                sharp += part.log_likelihood(seen)
+        laws = []
+        for part in self.parts:
+            best = part.table[sharp.argmax(-1)]
+            params = [part.matched.expand(len(best), -1, -1), *(part.around(best, blur) for blur in _BLURS)]
+            laws.append(Law(part.family, torch.stack(params, 2)))
+        unseen = self.worlds.space.empty_tally(len(sharp))
+        worth = sharp.new_tensor([_MATCHED_WORTH, *[_BLURRED_WORTH] * len(_BLURS)])
+        blurred = Mixture(worth.log().expand(len(sharp), -1), laws[0], laws[1], unseen)
+        log_weight = torch.cat([sharp, blurred.log_joint(tally)], -1).log_softmax(-1)
+        return log_weight[:, : self.size], replace(
+            blurred, log_weight=log_weight[:, self.size :], tally=tally
+        )
+
+
+class ParticleBelief(PooledBelief):
+    """A posterior that needs only draws from the prior and their likelihood."""
+
+    def __init__(self, cloud: Cloud, tasks: int | None, tally: Tally) -> None:
+        self.space, self.cloud, self.tasks, self._tally = cloud.worlds.space, cloud, tasks, tally
+
+    @classmethod
+    def over(cls, worlds: Worlds, tasks: int | None) -> Self:
+        """The belief before any observation, given [particles] draws from the prior."""
+        return cls(Cloud(worlds), tasks, worlds.space.empty_tally(batch_size(tasks)))
+
+    @property
+    def tally(self) -> Tally:
+        return self._tally
+
+    def add(self, new: Tally) -> Self:
+        return type(self)(self.cloud, self.tasks, self._tally + new)
+
+    def _select(self, index: Tensor, tasks: int | None) -> Self:
+        return type(self)(self.cloud, tasks, self._tally[index])
+
+    @cached_property
+    def _weighed(self) -> tuple[Tensor, Mixture]:
+        log_weight, blurred = self.cloud.weigh(self._tally)
+        return log_weight.exp(), blurred
+
+    @property
+    def effective_particles(self) -> Tensor:
+        """[*batch] the effective sample size. Below a few dozen, the belief is only a rough guide."""
+        weight, blurred = self._weighed
+        return self._public(1 / ((weight**2).sum(-1) + blurred.log_weight.exp().sum(-1) ** 2))
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        weight, blurred = self._weighed
+        per_component = self._tally.moves.numel() + self._tally.pays.numel()
+        kept = max(_MIXTURE_ENTRIES // per_component, 64)
+        index = torch.arange(self.cloud.size).expand(self.size, -1)
+        if kept < self.cloud.size:
+            index = _pick(weight, (torch.arange(kept).expand(self.size, -1) + 0.5) / kept)
+            weight = weight.sum(-1, keepdim=True).expand(-1, kept) / kept
+        laws = []
+        for part, law in zip(self.cloud.parts, (blurred.moves, blurred.pays), strict=True):
+            sharp = part.around(part.table[index], CERTAIN).transpose(1, 2)
+            laws.append(Law(law.family, torch.cat([sharp, law.params], 2)))
+        return Mixture(torch.cat([weight.log(), blurred.log_weight], -1), laws[0], laws[1], self._tally)
+
+    @cached_property
+    def _outcomes(self) -> Tensor:
+        """[size, inputs, moves, pays] the predictive, as one matrix product over the cloud."""
+        weight, blurred = self._weighed
+        rows = torch.arange(self.space.inputs).expand(self.size, -1)
+        rest = Forecast(blurred.log_weight.exp()[:, None], *blurred.predictive(rows)).outcome_probs()
+        return rest + (weight @ self.cloud.outcomes.flatten(1)).view(rest.shape)
+
+    def forecast(self, state: Tensor, action: Tensor) -> Forecast:
+        if self.space.real:
+            return super().forecast(state, action)
+        joint = self._outcomes[torch.arange(self.size)[:, None], state * self.space.actions + action].mT
+        chance = joint.sum(-1)  # one component for each pay keeps its tie to the move
+        pays = torch.eye(chance.shape[-1], dtype=torch.float64).expand(*chance.shape, -1)
+        return Forecast(chance, joint / chance[..., None], pays)
+
+    def _draw(self, worlds: int, rng: np.random.Generator) -> Worlds:
+        weight, blurred = self._weighed
+        drawn = self.cloud.worlds[_pick(weight, torch.from_numpy(rng.random((self.size, worlds))))]
+        task, world = (
+            (torch.from_numpy(rng.random((self.size, worlds))) >= weight.sum(-1)[:, None]).nonzero().T
+        )
+        if len(task):
+            scaled = replace(blurred, log_weight=blurred.log_weight.log_softmax(-1))
+            others = scaled.select(task).draw(self.space, 1, rng)[:, 0]
+            drawn.moves[task, world], drawn.pays[task, world] = others.moves, others.pays
+        return drawn
+
+
+def _pick(weight: Tensor, quantile: Tensor) -> Tensor:
+    """[tasks, draws] the particle at each quantile of its task's weights."""
+    edges = weight.cumsum(-1)
+    return torch.searchsorted(edges, quantile * edges[:, -1:], right=True).clamp(max=weight.shape[1] - 1)

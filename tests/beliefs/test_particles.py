@@ -1,0 +1,82 @@
+"""Particle beliefs against exact ones."""
+
+import numpy as np
+import pytest
+import torch
+
+import metabelief as mb
+from metabelief.priors.particles import particle_belief
+
+SEEN = {
+    "hierarchical_bandit": {"action": [0, 1, 2], "reward": [4, 5, 1], "count": [6, 6, 2]},
+    "gaussian_bandit_unknown_variance": {"action": [0, 0, 1], "reward": [1.5, 0.2, -2.0], "count": [1, 1, 3]},
+    "tied_chain": {
+        "state": [0, 1],
+        "action": [0, 0],
+        "next_state": [1, 0],
+        "reward": [0, 4],
+        "count": [9, 2],
+    },
+    "dirichlet_mdp": {"state": [0, 1], "action": [0, 1], "next_state": [1, 1], "reward": [1, 0]},
+    "hidden_goal": {"state": [1, 6], "action": [1, 1], "next_state": [2, 7], "reward": [-0.1, -0.1]},
+}
+
+
+@pytest.mark.parametrize("name", SEEN)
+def test_predictions_worlds_and_mixture_match_the_exact_posterior(name):
+    exact = mb.prior(name).exact_belief().update(**SEEN[name])
+    belief = particle_belief(name).update(**SEEN[name])
+    reference = exact.sample_worlds(4000, seed=0)
+    drawn = belief.sample_worlds(4000, seed=1)
+    resampled = belief.fork(3).mixture.draw(belief.space, 4000, np.random.default_rng(2))[0]
+    for part in ("mean_reward", "transition"):
+        truth, spread = getattr(exact.mean_world(), part)[0], getattr(reference, part).std(0)
+        error = spread * np.sqrt(1 / belief.effective_particles.item() + 1 / 4000)
+        for estimate in (belief.mean_world(), drawn, resampled):
+            assert ((getattr(estimate, part).mean(0) - truth).abs() <= 4.5 * error + 1e-3).all()
+
+
+def test_reward_and_move_stay_tied_in_the_forecast():
+    class Either(mb.TabularPrior):
+        space = mb.Tabular(states=2, actions=1, rewards=(0, 1))
+
+        def sample_tasks(self, n, rng):
+            return np.arange(n) % 2
+
+        def worlds(self, tasks):
+            sure = np.tile(np.eye(2)[tasks][:, None, None], (1, 2, 1, 1))
+            return mb.Worlds.of(self.space, moves=sure, pays=sure)
+
+    belief = particle_belief(Either())
+    joint = belief.forecast(*belief.every_input()).outcome_probs()[0, 0]
+    torch.testing.assert_close(joint, torch.eye(2, dtype=torch.float64) / 2, atol=1e-3, rtol=0)
+
+
+def test_it_survives_what_no_particle_explains():
+    two_goals = {"state": [12] * 5 + [24] * 5, "action": 0, "next_state": [12] * 5 + [24] * 5, "reward": 1}
+    belief = particle_belief("hidden_goal", particles=200).update(**two_goals)
+    assert (belief.predict(state=[12, 24], action=0).reward.mean > 0.5).all()
+    assert belief.sample_worlds(10, seed=0).mean_reward.isfinite().all()
+
+
+def test_long_histories_outgrow_the_particles_without_harm():
+    seen = {"action": range(5), "reward": [10**5, 3 * 10**5, 5 * 10**5, 7 * 10**5, 999_000], "count": 10**6}
+    rates = particle_belief("bernoulli_bandit", particles=500).update(**seen).sample_worlds(2000, seed=0)
+    truth = np.array([0.1, 0.3, 0.5, 0.7, 0.999])
+    sd = np.sqrt(truth * (1 - truth) / 10**6)
+    assert (np.abs(rates.mean_reward[:, 0].mean(0).numpy() - truth) < 0.2 * sd).all()
+    np.testing.assert_allclose(rates.mean_reward[:, 0].std(0), sd, rtol=4 / np.sqrt(2 * 2000))
+
+
+def test_a_prior_without_a_likelihood_is_refused():
+    class Simulator(mb.Prior):
+        space = mb.Tabular(actions=2, rewards=(0, 1))
+
+        def sample_tasks(self, n, rng):
+            return rng.random(n)
+
+        def step(self, tasks, state, action, rng):
+            return rng.random(len(tasks)) < tasks, state
+
+    with pytest.raises(ValueError, match="no likelihood"):
+        particle_belief(Simulator())
