@@ -127,7 +127,7 @@ class Mixture:
             if params.shape[1] > 1:
                 params = params[:, row[0]] if (row == row[0]).all() else params[task % len(params), row]
             shares = weight if params.shape[2] > 1 else weight.new_ones(len(row), 1)
-            chances.append(law.family.mixed(shares, params, seen[task, row]))
+            chances.append(law.family.mixed(shares, params, seen[task, row]).expand(*row.shape, -1))
         return chances[0], chances[1]
 
     def moments(self, move_values: Tensor, pay_values: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -13,6 +12,7 @@ from metabelief.beliefs.base import batch_size
 from metabelief.beliefs.mixture import SURE, Law, Mixture
 from metabelief.beliefs.tabular import Forecast, TabularBelief
 from metabelief.core.history import History
+from metabelief.core.once import once
 from metabelief.core.tabular import Tabular
 from metabelief.core.tally import Tally
 from metabelief.core.worlds import Worlds
@@ -94,7 +94,7 @@ class InferredBelief(PooledBelief):
     def start(cls, space: Tabular, tasks: int | None, infer: Callable[[Tally], Mixture]) -> Self:
         return cls(space, tasks, infer, space.empty_tally(batch_size(tasks)))
 
-    @cached_property
+    @once
     def mixture(self) -> Mixture:
         return self._infer(self._tally)
 

@@ -52,6 +52,9 @@ class Data(Schema):
     count: str | None = Field(None, description="the number of pulls in a row")
     time: str | None = Field(None, description="when a task ran; the latest tasks are held out")
     direction: Literal["maximize", "minimize"] | None = Field(None, description="maximize or minimize")
+    outcome: Literal["successes", "real"] | None = Field(
+        None, description="successes or real: what a reward is, where the numbers leave it in doubt"
+    )
 
 
 class Command(Schema):

@@ -71,8 +71,11 @@ def run(settings: Settings) -> None:
         write_together(
             settings.out, {"metrics.json": metrics_json(scores), "config.yaml": resolved(settings)}
         )
-        flat = pd.json_normalize(scores).astype(object).iloc[0]
-        show(pd.DataFrame({"score": flat.index, "value": flat.to_numpy()}))
+        show(
+            pd.DataFrame([{name: score for name, score in scores.items() if isinstance(score, int | float)}])
+        )
+        if hasattr(source, "verdict"):
+            print(source.verdict(model))
         print(f"Model: {settings.out}")
 
 

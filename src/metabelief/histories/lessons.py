@@ -10,6 +10,9 @@ from metabelief.histories.behaviours import Behaviours
 from metabelief.histories.sampler import Sampler
 
 _WALK = 100  # the longest trajectory; longer histories of an MDP are drawn in blocks
+# Blocks must be long enough to measure a rare outcome's rate. Longer ones make whatever the prior fixes
+# exactly, such as a known noise, so sharp in the loss that it drowns the rest.
+_BLOCK, _REAL_BLOCK = 100_000, 100
 
 
 def log_uniform(low: float, high: float | np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
@@ -36,5 +39,5 @@ def targets(sampler: Sampler) -> Tally:
     """Many fresh outcomes an input, which gives far less gradient noise than one. Sizes never depend on θ."""
     size, rng = sampler.size, sampler.rng
     scored = rng.random((size, sampler.space.inputs)) < rng.uniform(0.2, 1.5, (size, 1))
-    most = min(sampler.most_pulls, 1_000_000)
-    return sampler.block(scored * log_uniform(min(8, most // 4), most, size, rng)[:, None])
+    most = min(sampler.most_pulls, _REAL_BLOCK if sampler.space.real else _BLOCK)
+    return sampler.block(scored * log_uniform(min(16, most // 4), most, size, rng)[:, None])

@@ -59,6 +59,16 @@ class Sampler:
         columns = (states, actions, rewards, next_states, np.ones_like(rewards))
         return History(*map(torch.from_numpy, columns))
 
+    def singles(self, rows: np.ndarray) -> History:
+        """One fresh outcome at each of the inputs `rows`, [size, queries]."""
+        state, action = np.divmod(rows, self.space.actions)
+        outcomes = [
+            self._step(*(part.copy() for part in pair)) for pair in zip(state.T, action.T, strict=True)
+        ]
+        reward, next_state = (np.stack(part, 1) for part in zip(*outcomes, strict=True))
+        columns = (state, action, reward.astype(np.float64), next_state.astype(np.int64), np.ones(rows.shape))
+        return History(*map(torch.from_numpy, columns))
+
     def block(self, count: np.ndarray) -> Tally:
         """Fresh outcomes, `count` [size, inputs] of them, at a cost that needn't grow with the count."""
         count = count * self.playable

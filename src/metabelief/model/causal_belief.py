@@ -1,7 +1,6 @@
 """The belief that a causal transformer gives: a key-value cache, and worlds from imagined outcomes."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -12,6 +11,7 @@ from metabelief.beliefs.base import batch_size
 from metabelief.beliefs.mixture import Mixture
 from metabelief.beliefs.tabular import Forecast, TabularBelief
 from metabelief.core.history import History
+from metabelief.core.once import once
 from metabelief.core.seeds import dirichlet, generator
 from metabelief.core.tabular import Tabular
 from metabelief.core.tally import Tally
@@ -100,7 +100,7 @@ class CausalBelief(TabularBelief):
         weight = torch.ones(self.size, 1, 1, dtype=torch.float64)
         return Forecast(weight, moves.softmax(-1), pays if self.space.real else pays.softmax(-1))
 
-    @cached_property
+    @once
     def mixture(self) -> Mixture:
         return Mixture.of_worlds(self._draw(_PARTICLES, generator(0)))
 

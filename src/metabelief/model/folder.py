@@ -55,6 +55,7 @@ def load(model: str | Path | Model, *, device: str = "cpu") -> Model:
     except (AttributeError, OSError, RuntimeError, TypeError, ValueError) as error:
         raise ValueError(f"the model in {folder} is damaged: {' '.join(str(error).split())[:300]}") from None
     loaded.network.to(device).eval().requires_grad_(False)
+    loaded.source = str(folder.resolve() if folder == Path(model).expanduser() else model)
     return loaded
 
 

@@ -8,19 +8,24 @@ from torch import Tensor, nn
 from metabelief.beliefs.laws import ABSENT, Dirichlet, NormalInverseGamma
 from metabelief.beliefs.mixture import Law
 
-_COUNT_SCALES = (0.5, 3.0, 20.0, 150.0, 1e3, 1e4, 1e5)
 _LOG_LEAST, _LOG_MOST = -14.0, 17.0  # concentrations stay between about 1e-6 and 2e7, where losses are finite
-COUNT_FEATURES = len(_COUNT_SCALES) + 1
+COUNT_FEATURES = 8
 
 
 def count_features(count: Tensor) -> Tensor:
-    count = count[..., None]
-    return torch.cat([count / (count + count.new_tensor(_COUNT_SCALES)), count.log1p() / 8], -1)
+    count, scales = count[..., None], torch.logspace(-0.3, 5, COUNT_FEATURES - 1, device=count.device)
+    return torch.cat([count / (count + scales), count.log1p() / 8], -1)
 
 
 class Head(nn.Module, ABC):
     features: int  # numbers that a token gets
     outputs: int  # numbers that the network gives for each input and component
+    widths: int  # how many of them, the last, set the law's width
+
+    @property
+    def centred(self) -> Tensor:
+        """[outputs] flags on the outputs that place the law, as opposed to setting its width."""
+        return torch.arange(self.outputs, device=next(self.buffers()).device) < self.outputs - self.widths
 
     def calibrate(self, seen: Tensor) -> None:
         """Take units from a sample of the prior."""
@@ -30,8 +35,8 @@ class Head(nn.Module, ABC):
         """[tasks, inputs, features]"""
 
     @abstractmethod
-    def average(self, seen: Tensor) -> Tensor:
-        """[tasks, inputs, ...] each input's mean outcome."""
+    def pooled(self, seen: Tensor, share: Tensor) -> Tensor:
+        """The smoothed mean outcome over the axis of inputs, each input's pulls counting for its `share`."""
 
     @abstractmethod
     def aim(self, average: Tensor) -> Tensor:
@@ -45,6 +50,7 @@ class Head(nn.Module, ABC):
 class CategoricalHead(Head):
     """A Dirichlet: logits, a log-concentration, and a lift for outcomes already seen, which sparse priors need."""
 
+    widths = 2
     possible: Tensor  # [inputs or 1, outcomes]
 
     def __init__(self, possible: Tensor) -> None:
@@ -57,18 +63,19 @@ class CategoricalHead(Head):
         smoothed = (seen + 0.5) / (count + 0.5 * seen.shape[-1]) * seen.shape[-1]
         return torch.cat([2 * seen / (count + 1), smoothed.clamp(min=1e-5).log() / 2, seen.clamp(max=1)], -1)
 
-    def average(self, seen: Tensor) -> Tensor:
-        return (seen + 1e-3) / (seen + 1e-3).sum(-1, keepdim=True)
+    def pooled(self, seen: Tensor, share: Tensor) -> Tensor:
+        total = (seen * share[..., None]).sum(-2) + 1 / seen.shape[-1]
+        return total / total.sum(-1, keepdim=True)
 
     def aim(self, average: Tensor) -> Tensor:
-        logits = (average + 1e-5).log()
-        return nn.functional.pad(logits - logits.mean(-1, keepdim=True), (0, 2))
+        logits = average.log()
+        return nn.functional.pad(logits - logits.mean(-1, keepdim=True), (0, self.widths))
 
     def law(self, raw: Tensor, seen: Tensor) -> Law:
         possible = self.possible[:, None]
         logits = raw[..., :-2] + raw[..., -1:] * (seen[:, :, None] > 0)
         logits = logits.masked_fill(~possible, -1e4)
-        total = raw[..., -2:-1].clamp(_LOG_LEAST, _LOG_MOST)
+        total = (2 * raw[..., -2:-1] + 1.5).clamp(_LOG_LEAST, _LOG_MOST)
         logs = (logits - logits.logsumexp(-1, keepdim=True) + total).clamp(min=_LOG_LEAST)
         params = nn.functional.pad(logs.exp().double(), (0, 0, 0, 1), value=0.5)
         return Law(Dirichlet(), params.masked_fill(~possible, ABSENT))
@@ -77,7 +84,7 @@ class CategoricalHead(Head):
 class RealHead(Head):
     """A Normal-inverse-gamma, in units of the prior's spread: mean, log sd of the mean, log shape, log noise."""
 
-    features, outputs = 4 + COUNT_FEATURES, 4
+    features, outputs, widths = 4 + COUNT_FEATURES, 4, 3
     centre: Tensor
     spread: Tensor
 
@@ -94,20 +101,29 @@ class RealHead(Head):
 
     def encode(self, seen: Tensor) -> Tensor:
         count, rows, _, squares = seen.unbind(-1)
-        mean = self.average(seen)[..., 0].asinh()
+        mean = self._score(seen).asinh()
         noise = (squares / self.spread**2 / (rows - 1).clamp(min=1) + 1e-6).log() / 4 * (rows > 1)
         numbers = torch.stack([mean, mean * count / (count + 1), noise, noise * rows / (rows + 4)], -1)
         return torch.cat([numbers, count_features(rows.clamp(max=1e3))], -1)
 
-    def average(self, seen: Tensor) -> Tensor:
-        return ((seen[..., 2:3] - self.centre) / self.spread * (seen[..., :1] > 0)).clamp(-1e3, 1e3)
+    def _score(self, seen: Tensor) -> Tensor:
+        return ((seen[..., 2] - self.centre) / self.spread * (seen[..., 0] > 0)).clamp(-1e3, 1e3)
+
+    def pooled(self, seen: Tensor, share: Tensor) -> Tensor:
+        weight = seen[..., 0] * share
+        return ((weight * self._score(seen)).sum(-1) / (weight.sum(-1) + 1))[..., None]
 
     def aim(self, average: Tensor) -> Tensor:
-        return nn.functional.pad(average, (0, 3))
+        return nn.functional.pad(average, (0, self.widths))
 
     def law(self, raw: Tensor, seen: Tensor) -> Law:
         raw = raw.double()
-        sd, shape, noise = raw[..., 1:].clamp(_LOG_LEAST, _LOG_MOST).exp().unbind(-1)
+        sd, shape, noise = (
+            (raw[..., 1:] * raw.new_tensor([1, 3, 1]) + raw.new_tensor([-0.3, 2, -0.3]))
+            .clamp(_LOG_LEAST, _LOG_MOST)
+            .exp()
+            .unbind(-1)
+        )
         shape = 1.05 + shape  # above 1, so that the predictive has a variance
         learned = torch.stack([raw[..., 0], (noise / sd) ** 2, shape, shape * noise**2], -1)
         diffuse = raw.new_tensor([0, 1e-3, 1.05, 0.1]).expand(*raw.shape[:2], 1, 4)

@@ -9,13 +9,14 @@ from metabelief.core.space import Space
 from metabelief.model.network import Network
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Model:
     """`card` is plain data: the prior, the network's settings, the training recipe and its scores."""
 
     network: Network
     space: Space
     card: dict[str, Any]
+    source: str | None = None  # what `load` takes to open it again: a shipped name or an absolute folder
 
     def belief(self, *, tasks: int | None = None, **sizes: int) -> Belief:
         """The belief before any observation: one, or a batch of `tasks`. Sizes are such as `actions=5`."""
@@ -25,7 +26,9 @@ class Model:
         """Write the model, replacing any that `folder` holds only once the new one is whole."""
         from metabelief.model.folder import save
 
-        save(self, Path(folder).expanduser())
+        path = Path(folder).expanduser().resolve()
+        save(self, path)
+        self.source = str(path)
 
     def __repr__(self) -> str:
         return f"Model(prior={self.card['prior']['name']!r}, network={self.card['network']['name']!r})"

@@ -27,6 +27,7 @@ from metabelief.priors.base import Prior
 
 _LOG_DIFFUSE = math.log(1e-6)  # the fixed weight that lets data win over a wrong prior
 _OUTPUT_BUDGET = 32_000  # outputs a task, from which the default number of components follows
+_LOCAL = 0.1  # an input's own read-out is mostly noise where inputs are alike, so it learns slowly
 _CHUNK = 1_000_000  # outputs in one forward pass at inference, which keeps it in the cache
 
 
@@ -34,6 +35,7 @@ class PooledTransformer(Network):
     """See the module. `arms` is the most that training shows where the prior treats arms alike."""
 
     lessons_per_draw = 16
+    lr = 1.5e-3
     most_pulls: Tensor
 
     def __init__(
@@ -68,7 +70,8 @@ class PooledTransformer(Network):
 
         self.embed = nn.Linear(COUNT_FEATURES + sum(part.features for part in parts.values()), width)
         self.identity = nn.Parameter(0.3 * torch.randn(identities, width))
-        self.sink = nn.Parameter(torch.randn(width))
+        self.sink = nn.Linear(2 * COUNT_FEATURES, width)
+        nn.init.normal_(self.sink.bias)
         self.blocks = nn.ModuleList(Block(width, heads) for _ in range(depth))
         self.norm = nn.LayerNorm(width)
         self.read_input = nn.Linear(width, components * outputs + 1, bias=False)
@@ -77,7 +80,9 @@ class PooledTransformer(Network):
             nn.init.zeros_(weights)
         self.log_weight = nn.Parameter(torch.zeros(components))
         self.shared = nn.Parameter(torch.zeros(components, outputs))
-        self.own = nn.Parameter(torch.zeros(identities, components, outputs))
+        # Half the components have a free table over inputs. The rest are spared its noise where inputs are alike.
+        self.specific = 0 if space.exchangeable else components // 2
+        self.own = nn.Parameter(torch.zeros(identities, self.specific, outputs))
         self.register_buffer("most_pulls", torch.tensor(math.inf))
 
     def tables(self) -> list[nn.Parameter]:
@@ -94,14 +99,16 @@ class PooledTransformer(Network):
         features += [part.encode(seen[name]) for name, part in self.parts.items()]
         tokens = self.embed(torch.cat(features, -1).float()) + self.identity
         # The sink keeps attention from averaging the amount of evidence away, and it reads out the task.
-        tokens = torch.cat([self.sink.expand(len(tokens), 1, -1), tokens], 1)
+        amounts = torch.stack(
+            [count.sum(-1).minimum(self.most_pulls), (count > 0).sum(-1).clamp(max=self.arms)], -1
+        )
+        tokens = torch.cat([self.sink(count_features(amounts).flatten(1).float())[:, None], tokens], 1)
         # Untried inputs are not attended to, so adding an arm changes nothing about the others.
         tried = nn.functional.pad(count > 0, (1, 0), value=True)
         for block in self.blocks:
             tokens, _ = block(tokens, tried[:, None, None])
         with torch.autocast(tokens.device.type, enabled=False):
-            raw, logits = self._read(self.norm(tokens.float()), seen, tried[:, 1:])
-            pieces = raw.split([part.outputs for part in self.parts.values()], -1)
+            pieces, logits = self._read(self.norm(tokens.float()), seen, count)
             laws = {
                 name: self.parts[name].law(piece, seen[name])
                 for name, piece in zip(seen, pieces, strict=True)
@@ -111,18 +118,23 @@ class PooledTransformer(Network):
             sure = SURE.to(count.device)
             return Mixture(log_weight, laws.get("moves", sure), laws.get("pays", sure), nothing).update(tally)
 
-    def _read(self, tokens: Tensor, seen: dict[str, Tensor], tried: Tensor) -> tuple[Tensor, Tensor]:
-        """Outputs [tasks, inputs, components, outputs], and the components' logits."""
+    def _read(self, tokens: Tensor, seen: dict[str, Tensor], count: Tensor) -> tuple[list[Tensor], Tensor]:
+        """Each part's outputs [tasks, inputs, components, outputs], and the components' logits."""
         task = rearrange(self.read_task(tokens[:, 0]), "b (c x) -> b c x", c=self.components)
         local = self.read_input(tokens[:, 1:])
-        # A linear path from a weighted mean of the inputs' outcomes: layers alone place it too coarsely.
-        share = local[..., -1].masked_fill(~tried, -1e4).softmax(-1)[..., None]
-        pooled = [
-            part.aim((share * part.average(seen[name]).float()).sum(1)) for name, part in self.parts.items()
-        ]
-        common = self.shared + task[..., 2:] + task[..., 1:2] * torch.cat(pooled, -1)[:, None]
-        own = rearrange(local[..., :-1], "b i (c x) -> b i c x", c=self.components) * 0.25 + self.own
-        return common[:, None] + own, self.log_weight + task[..., 0]
+        own = nn.functional.pad(self.own, (0, 0, 0, self.components - self.specific))
+        adjustment = rearrange(local[..., :-1], "b i (c x) -> b i c x", c=self.components)
+        raw = (self.shared + task[..., 2:])[:, None] + own + _LOCAL * adjustment
+        # As evidence grows, components can close in on a weighted mean of all outcomes. Layers alone place them
+        # too coarsely. An input's weight in that mean levels off at a learned number of pulls.
+        share = 1 / (1 + count.float() * (-4 - local[..., -1]).clamp(max=10).exp())
+        pull = (task[:, None, :, 1:2] * 2 - 3).sigmoid()
+        pieces = raw.split([part.outputs for part in self.parts.values()], -1)
+        shrunk = []
+        for (name, part), piece in zip(self.parts.items(), pieces, strict=True):
+            centre = part.aim(part.pooled(seen[name], share)).float()[:, None, None]
+            shrunk.append(piece.lerp(centre, pull * part.centred))
+        return shrunk, self.log_weight + task[..., 0]
 
     @torch.no_grad()
     def prepare(self, prior: Prior, rng: np.random.Generator) -> None:
@@ -132,19 +144,22 @@ class PooledTransformer(Network):
         tally = sampler.block(np.full((sampler.size, self.space.inputs), min(sampler.most_pulls, 1000)))
         for name, part in self.parts.items():
             part.calibrate(getattr(tally, name))
-        averages = {name: part.average(getattr(tally, name)) for name, part in self.parts.items()}
+        averages = {
+            name: part.pooled(getattr(tally, name)[:, :, None], torch.ones(1))
+            for name, part in self.parts.items()
+        }
 
         def spread_out(averages: dict[str, Tensor], number: int) -> Tensor:
             chosen = _far_apart(torch.cat(list(averages.values()), -1).flatten(1), number)
             return torch.cat([part.aim(averages[name][chosen]) for name, part in self.parts.items()], -1)
 
-        specific = 0 if self.space.exchangeable else self.components // 2
+        specific = self.specific
         playable = torch.from_numpy(sampler.playable)
         overall = {name: average[:, playable].mean(1) for name, average in averages.items()}
         self.shared[specific:] = spread_out(overall, self.components - specific)
         self.shared += torch.from_numpy(rng.normal(0, 0.1, self.shared.shape))
         if specific:
-            self.own[:, :specific] = spread_out(averages, specific).transpose(0, 1).clamp(-5, 5)
+            self.own[:] = spread_out(averages, specific).transpose(0, 1).clamp(-5, 5)
 
     def lessons(self, prior: Prior, size: int, rng: np.random.Generator) -> Iterator[tuple[Tally, Tally]]:
         if self.space.exchangeable:

@@ -19,7 +19,7 @@ from metabelief.model.network import Network
 from metabelief.priors.base import Prior
 from metabelief.training.stream import Lessons, map_tensors
 
-_TABLE_RATE = 10  # free tables learn this many times faster than the layers
+_TABLE_RATE = 20  # free tables learn this many times faster than the layers
 _WARM_UP = 0.02
 _SAVE_EVERY = 10.0  # seconds
 _LOG_EVERY = 50  # steps

@@ -1,0 +1,45 @@
+"""`metabelief compare`."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from metabelief.cli.output import finish
+from metabelief.cli.settings import Choice, Command, UserPath
+
+
+class Settings(Command):
+    """Measure a learned belief against exact Bayes, and write a report.
+
+    Example: metabelief compare model=hierarchical_bandit out=runs/compare
+    """
+
+    out: UserPath = Field(Path("runs/compare"), description="the output folder")
+    model: str | None = Field(
+        None, description="a folder that train wrote, or a shipped model; the prior's by default"
+    )
+    prior: Choice | None = Field(
+        None, description="the tasks' prior, a name or file.py:Class; the model's by default"
+    )
+    reference: Literal["auto", "exact", "particles", "none"] = Field(
+        "auto", description="exact, particles or none"
+    )
+    tasks: PositiveInt | None = Field(None, description="the number of fresh tasks; up to 256 by default")
+    lengths: list[NonNegativeInt] | None = Field(None, description="history lengths, as [0,10,100]")
+    behaviour: str = Field("mixed", description="mixed, uniform, lopsided, greedy or optimistic")
+    horizon: PositiveInt | None = Field(None, description="steps over which regret is measured")
+    device: str = Field("cpu", description="where the network runs: cpu or cuda")
+
+
+def run(settings: Settings) -> None:
+    from metabelief.evaluation.compare import compare
+    from metabelief.model.folder import load
+    from metabelief.priors.base import prior
+
+    source = settings.prior and prior(settings.prior.name, **settings.prior.settings)
+    name = settings.model or (source and source.name)
+    if not name:
+        raise ValueError("model= is required")
+    rest = settings.model_dump(include={"reference", "tasks", "lengths", "behaviour", "horizon", "seed"})
+    finish(settings, compare(load(name, device=settings.device), source, **rest))
