@@ -1,0 +1,8 @@
+_target_: metabelief.model.features.FeatureNetwork
+_about_: the same with more heads and layers, for broad priors over functions
+heads: 6
+layers: 4
+width: 48
+neighbours: 0
+rows: 100
+adaptive: 0.75

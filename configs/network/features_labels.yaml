@@ -1,0 +1,8 @@
+_target_: metabelief.model.features.FeatureNetwork
+_about_: the same for classes
+heads: 3
+layers: 2
+neighbours: 0
+rows: 100
+targets: 48
+adaptive: 0.6

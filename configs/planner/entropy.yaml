@@ -1,0 +1,2 @@
+_target_: metabelief.planners.collection.Entropy
+_about_: label the least predictable input

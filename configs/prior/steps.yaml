@@ -1,0 +1,2 @@
+_target_: metabelief.priors.curves.Steps
+_about_: step functions on a line

@@ -1,0 +1,198 @@
+"""What a belief over feature vectors says of each query on its own."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributions import Categorical, Distribution, constraints
+
+LOG_ROOT_TAU = 0.5 * math.log(2 * math.pi)
+
+
+def normal_nodes(count: int) -> tuple[Tensor, Tensor]:
+    """Gauss–Hermite (nodes, chances) for a standard normal."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(count)
+    return torch.from_numpy(nodes), torch.from_numpy(weights / weights.sum())
+
+
+_NODES, _CHANCES = normal_nodes(10)
+
+
+@dataclass(frozen=True)
+class Warp:
+    """A rising map from outcomes to the scale on which they are normal.
+
+    It is logarithmic over the outcomes seen, from `low` to `low + span` once multiplied by `sign`, and
+    straight beyond them, so that it makes no tail heavier than the data do. Fields broadcast against outcomes.
+    """
+
+    sign: Tensor
+    low: Tensor
+    span: Tensor
+    bend: Tensor  # above 0; the slope at `low` is 1 + bend times that at the other end
+
+    def map(self, change: Any) -> Self:
+        return type(self)(change(self.sign), change(self.low), change(self.span), change(self.bend))
+
+    @cached_property
+    def _gain(self) -> Tensor:
+        return torch.log1p(self.bend)
+
+    def forward(self, outcome: Tensor) -> Tensor:
+        place = (self.sign * outcome - self.low) / self.span
+        inside = place.clamp(0, 1)
+        bent = torch.log1p(self.bend * inside) + (place - inside) * self.bend / (1 + self.bend * inside)
+        return self.sign * (self.low + self.span * bent / self._gain)
+
+    def inverse(self, latent: Tensor) -> Tensor:
+        place = (self.sign * latent - self.low) / self.span
+        inside = place.clamp(0, 1)
+        grown = torch.expm1(self._gain * inside)
+        return self.sign * (
+            self.low + self.span * (grown + (place - inside) * self._gain * (1 + grown)) / self.bend
+        )
+
+    def log_slope(self, outcome: Tensor) -> Tensor:
+        inside = ((self.sign * outcome - self.low) / self.span).clamp(0, 1)
+        return torch.log(self.bend / self._gain) - torch.log1p(self.bend * inside)
+
+
+@dataclass(frozen=True)
+class Marginals:
+    """A mixture of normals at each query. Fields are [tasks, queries, components]."""
+
+    log_weight: Tensor
+    mean: Tensor
+    sd: Tensor  # of the mean reward
+    noise: Tensor  # the sd of one outcome about it
+    warp: Warp | None = None  # if given, the above describe warp.forward(outcome); [tasks, 1, components]
+
+    def value(self) -> "NormalMixture":
+        """The law of the mean reward."""
+        return NormalMixture(self.log_weight, self.mean, self.sd, self.warp)
+
+    def outcome(self) -> "NormalMixture":
+        """The law of one more outcome."""
+        return NormalMixture(self.log_weight, self.mean, torch.hypot(self.sd, self.noise), self.warp)
+
+    def cpu(self) -> Self:
+        parts = (part.cpu() for part in (self.log_weight, self.mean, self.sd, self.noise))
+        return type(self)(*parts, warp=self.warp and self.warp.map(Tensor.cpu))  # type: ignore[misc]
+
+    @classmethod
+    def join(cls, parts: list[Self]) -> Self:
+        """One result from those for consecutive runs of queries."""
+        names = ("log_weight", "mean", "sd", "noise")
+        joined: dict[str, Any] = {
+            name: torch.cat([getattr(part, name) for part in parts], 1) for name in names
+        }
+        return replace(parts[0], **joined)
+
+
+class NormalMixture(Distribution):
+    """A mixture, along the last axis, of normals that may each be warped."""
+
+    arg_constraints: ClassVar[dict[str, Any]] = {}  # type: ignore[misc]
+    support = constraints.real
+
+    def __init__(self, log_weight: Tensor, loc: Tensor, scale: Tensor, warp: Warp | None = None) -> None:
+        self.log_weight, self.loc, self.scale = torch.broadcast_tensors(log_weight, loc, scale)
+        self.warp = warp
+        super().__init__(self.loc.shape[:-1], validate_args=False)
+
+    def __getitem__(self, task: int) -> Self:
+        warp = self.warp and self.warp.map(lambda part: part[task])
+        return type(self)(self.log_weight[task], self.loc[task], self.scale[task], warp)
+
+    def at(self, score: Tensor | float) -> Tensor:
+        """[..., components] the outcome that lies `score` sds above each component's centre."""
+        latent = self.loc + self.scale * score
+        return self.warp.inverse(latent) if self.warp else latent
+
+    def _score(self, value: Tensor) -> tuple[Tensor, Tensor]:
+        """`value` in each component's sds, and the log of that sd in the outcome's units."""
+        value = torch.as_tensor(value, dtype=self.loc.dtype, device=self.loc.device)[..., None]
+        if self.warp is None:
+            return (value - self.loc) / self.scale, self.scale.log()
+        return (self.warp.forward(value) - self.loc) / self.scale, self.scale.log() - self.warp.log_slope(
+            value
+        )
+
+    @cached_property
+    def _moments(self) -> tuple[Tensor, Tensor]:
+        if self.warp is None:
+            return self.loc, self.scale**2
+        centre = self.at(0.0)
+        first, second = torch.zeros_like(centre), torch.zeros_like(centre)
+        for node, chance in zip(_NODES.tolist(), _CHANCES.tolist(), strict=True):
+            gap = self.at(node) - centre
+            first, second = first + chance * gap, second + chance * gap**2
+        return centre + first, second - first**2
+
+    @property
+    def mean(self) -> Tensor:
+        return (self.log_weight.exp() * self._moments[0]).sum(-1)
+
+    @property
+    def variance(self) -> Tensor:
+        means, variances = self._moments
+        return (self.log_weight.exp() * (variances + (means - self.mean[..., None]) ** 2)).sum(-1)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        score, log_sd = self._score(value)
+        return (self.log_weight - score**2 / 2 - log_sd).logsumexp(-1) - LOG_ROOT_TAU
+
+    def cdf(self, value: Tensor) -> Tensor:
+        return (self.log_weight.exp() * torch.special.ndtr(self._score(value)[0])).sum(-1)
+
+    def icdf(self, value: Tensor) -> Tensor:
+        chance = torch.as_tensor(value, dtype=self.loc.dtype, device=self.loc.device)
+        low, high = self.at(torch.special.ndtri(chance)[..., None]).aminmax(dim=-1)
+        for _ in range(50):
+            middle = (low + high) / 2
+            below = self.cdf(middle) < chance
+            low, high = torch.where(below, middle, low), torch.where(below, high, middle)
+        return (low + high) / 2
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        component = Categorical(logits=self.log_weight).sample(sample_shape)[..., None]
+        return self.at(torch.randn_like(component, dtype=self.loc.dtype)).gather(-1, component)[..., 0]
+
+    def log_improvement(self, best: Tensor) -> Tensor:
+        """log E[max(value − best, 0)], finite however far below `best` the value lies.
+
+        A warp is taken to go straight on from `best`, as it does beyond the outcomes seen.
+        """
+        score, log_sd = self._score(best)
+        return (self.log_weight + log_sd + log_excess(score)).logsumexp(-1)
+
+
+def log_excess(score: Tensor) -> Tensor:
+    """log E[max(Z − score, 0)] for a standard normal Z."""
+    size = score.abs()
+    near = size.clamp(max=1e3)
+    ratio = torch.log1p(-near * math.sqrt(math.pi / 2) * torch.special.erfcx(near / math.sqrt(2)))
+    tail = torch.where(size < 1e3, ratio, -2 * size.clamp(min=1e3).log()) - size**2 / 2 - LOG_ROOT_TAU
+    return torch.where(score >= 0, tail, (size + tail.exp()).log())
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A Dirichlet over each query's class probabilities."""
+
+    concentration: Tensor  # [tasks, queries, classes]
+
+    @property
+    def probs(self) -> Tensor:
+        return self.concentration / self.concentration.sum(-1, keepdim=True)
+
+    def cpu(self) -> Self:
+        return type(self)(self.concentration.cpu())
+
+    @classmethod
+    def join(cls, parts: list[Self]) -> Self:
+        return cls(torch.cat([part.concentration for part in parts], 1))

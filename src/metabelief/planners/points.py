@@ -1,0 +1,202 @@
+"""Batches of points for one study: from a table of candidates, or from the whole box.
+
+Points that are pending, or already in the batch, are imagined to give their expected outcome, which draws the
+next pick elsewhere. A point nearer to a failure than to anything that worked is passed over while others remain;
+that region shrinks as successes close in on it, so one chance failure does not hide an optimum for good.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from metabelief.beliefs.features import FeatureBelief, single_pulls
+from metabelief.core.arrays import whole
+from metabelief.core.limits import LIMITS, check_limit
+from metabelief.core.problem import Problem
+from metabelief.core.seeds import Seed, generator
+from metabelief.planners import base
+from metabelief.planners.base import Planner
+from metabelief.planners.candidates import Candidates, best_tried
+from metabelief.planners.continuous import PointAgent, start
+from metabelief.planners.refine import Snap, distances
+
+_PASSES = 64  # times that a batch's candidates are scored; a larger batch takes several points each time
+_IMAGINED = 512  # the most imagined outcomes that the belief is given at once
+_WORK = 2e10  # candidates × (rows + 300)², past which only part of a table is scored
+_SHORTLIST = 2048  # rows that stay in the running after the first pick
+_CLEARANCE = 1.5  # in the box, a point must be this many times further from failures than from successes
+
+
+@dataclass
+class _Batch:
+    agent: PointAgent
+    step: int
+    belief: FeatureBelief  # with the imagined outcomes
+    known: FeatureBelief  # without them
+    incumbent: Tensor | None
+    taken: Tensor  # [1, points, inputs] pending, or picked
+    failed: Tensor
+
+    @classmethod
+    def open(
+        cls,
+        planner: str | Planner | None,
+        belief: FeatureBelief,
+        problem: Problem,
+        step: int,
+        pending: Any,
+        failed: Any,
+        seed: Seed,
+    ) -> "_Batch":
+        if belief.tasks is not None or belief.space.contexts:
+            raise ValueError("a batch of points is chosen for a single belief, with no context")
+        agent = start(base.planner(planner or "auto"), problem, generator(seed, "agent"))
+        waiting, lost = (_read(belief, [] if points is None else points) for points in (pending, failed))
+        incumbent = None if agent.blind(belief).all() else best_tried(belief)
+        batch = cls(agent, min(step, problem.horizon - 1), belief, belief, incumbent, waiting[:, :0], lost)
+        batch.imagine(lost)
+        batch.take(waiting)
+        return batch
+
+    def view(self, points: Tensor) -> Candidates:
+        return Candidates(self.belief, points[..., :0], points, self.incumbent)
+
+    def imagine(self, points: Tensor) -> Tensor | None:
+        """Condition on the expected outcomes at `points`, and give those."""
+        points = points[:, : max(min(_IMAGINED, LIMITS["observations"] - self.belief.history.rows), 0)]
+        if not points.shape[1] or self.agent.blind(self.known).all():
+            return None
+        view = self.view(points)
+        outcome = (
+            view.labels.probs.argmax(-1).double()
+            if self.belief.space.classes
+            else view.marginals.value().icdf(torch.tensor(0.5))
+        )
+        self.belief = self.belief.assume(single_pulls(*view.inputs, outcome))
+        return outcome
+
+    def take(self, points: Tensor) -> None:
+        self.taken, outcome = torch.cat([self.taken, points], 1), self.imagine(points)
+        if outcome is not None and not self.belief.space.classes:
+            best = outcome.amax(1, keepdim=True)
+            self.incumbent = best if self.incumbent is None else torch.maximum(self.incumbent, best)
+
+    def doomed(self, points: Tensor, clearance: float) -> Tensor:
+        """[1, points] flags on those that are too near a failure."""
+        seen, space = self.known.history, self.known.space
+        if not self.failed.shape[1] or not seen.rows or space.classes:
+            return torch.zeros(points.shape[:2], dtype=torch.bool)
+        return distances(space, points, self.failed) < clearance * distances(
+            space, points, seen.action, seen.count > 0
+        )
+
+    def ranked(self, view: Candidates, clearance: float) -> np.ndarray:
+        """Candidates from first choice to last. The doomed come last of all."""
+        doomed = self.doomed(view.action, clearance)[0].numpy()
+        hopeful = np.arange(len(doomed)) if doomed.all() else np.flatnonzero(~doomed)
+        scores = np.full(len(doomed), -np.inf)
+        part = view.take(torch.from_numpy(hopeful)[None])
+        scores[hopeful] = self.agent.scores(part, self.step, torch.cat([self.taken, self.failed], 1))[0]
+        return np.lexsort([self.agent.rng.random(len(scores)), -scores, doomed])
+
+
+def _read(belief: FeatureBelief, points: Any) -> Tensor:
+    return belief.space.read_inputs(None, state=None, action=points)[1]
+
+
+@torch.no_grad()
+def choose(
+    planner: str | Planner | None,
+    belief: FeatureBelief,
+    candidates: Any,
+    count: int = 1,
+    *,
+    problem: Problem,
+    step: int = 0,
+    pending: Any = None,
+    failed: Any = None,
+    targets: Any = None,
+    seed: Seed = None,
+) -> np.ndarray:
+    """[count] distinct rows of `candidates`. `targets` are the points whose predictions matter."""
+    table = _read(belief, candidates)
+    check_limit("candidates", table.shape[1])
+    check_limit("batch", whole("count", count))
+    if count > table.shape[1]:
+        raise ValueError(f"{count} points were asked for, but only {table.shape[1]} candidates are left")
+    batch = _Batch.open(planner, belief, problem, step, pending, failed, seed)
+    goals = table if targets is None else _read(belief, targets)
+    rows, picks = _within_reach(batch, table, count), list[int]()
+    while len(picks) < count:
+        order = rows[batch.ranked(replace(batch.view(table[:, rows]), targets=goals), 1.0)]
+        new = order[: min(math.ceil(count / _PASSES), count - len(picks))]
+        picks, rows = [*picks, *new], order[len(new) :]
+        if len(rows) > 2 * (
+            kept := max(_SHORTLIST // 2, count)
+        ):  # the best, and others in case they are all alike
+            rows = np.r_[rows[:kept], batch.agent.rng.choice(rows[kept:], kept, replace=False)]
+        if len(picks) < count:
+            batch.take(table[:, new])
+    return np.array(picks)
+
+
+def _within_reach(batch: _Batch, table: Tensor, count: int) -> np.ndarray:
+    """Every row, or where that would take too long, a sample and the rows nearest to its best and the best tried."""
+    seen, rows = batch.known.history, table.shape[1]
+    affordable = max(int(_WORK / (seen.rows + 300) ** 2), 2 * count)
+    if rows <= affordable:
+        return np.arange(rows)
+    sample = batch.agent.rng.choice(rows, affordable // 2, replace=False)
+    leaders = table[:, sample[batch.ranked(batch.view(table[:, sample]), 1.0)[:8]]]
+    if not batch.known.space.classes:
+        best = (
+            (seen.reward / seen.count.clamp(min=1)).masked_fill(seen.count == 0, -torch.inf)[0].argsort()[-4:]
+        )
+        leaders = torch.cat([leaders, seen.action[:, best]], 1)
+    return np.union1d(sample, distances(batch.known.space, table, leaders)[0].argsort()[: affordable // 2])
+
+
+@torch.no_grad()
+def propose(
+    planner: str | Planner | None,
+    belief: FeatureBelief,
+    count: int = 1,
+    *,
+    problem: Problem,
+    step: int = 0,
+    pending: Any = None,
+    failed: Any = None,
+    snap: Snap | None = None,
+    seed: Seed = None,
+) -> np.ndarray:
+    """[count, inputs] distinct points of the box, none of them pending or failed."""
+    check_limit("batch", whole("count", count))
+    batch, space = _Batch.open(planner, belief, problem, step, pending, failed, seed), belief.space
+    first = batch.taken.shape[1]
+
+    def used(points: Tensor) -> Tensor:
+        return distances(space, points, torch.cat([batch.taken, batch.failed], 1)) < 1e-12
+
+    def closed(points: Tensor) -> Tensor:
+        return used(points) | batch.doomed(points, _CLEARANCE)
+
+    while (left := count - batch.taken.shape[1] + first) > 0:
+        view = batch.agent.search(batch.view(torch.zeros(1, 1, space.inputs).double()), snap, closed)
+        wanted = min(math.ceil(count / _PASSES), left)
+        if wanted > 1 or closed(view.action).all():  # the few best of a search are near copies of each other
+            view = view.at(torch.cat([view.action[:, :1], view.targets], 1))  # type: ignore[list-item]
+        distinct = np.sort(np.unique(view.action[0].numpy(), axis=0, return_index=True)[1])
+        free = torch.from_numpy(distinct)[~used(view.action[:, distinct])[0]]
+        if not len(free):
+            raise ValueError("no point is left to try: every one found is pending, failed or in this batch")
+        view = view.take(free[None])
+        new = view.action[:, batch.ranked(view, _CLEARANCE)[:wanted]]
+        if left > new.shape[1]:
+            batch.take(new)
+        else:
+            batch.taken = torch.cat([batch.taken, new], 1)
+    return batch.taken[0, first:].numpy()
