@@ -1,1 +1,1 @@
-"""Tables of past tasks, read and turned into priors."""
+"""Users' tables, and past tasks as a Prior."""

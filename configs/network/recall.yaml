@@ -1,0 +1,2 @@
+_target_: metabelief.model.recall.RecallNetwork
+_about_: for logs whose actions recur across tasks; attends over the past tasks

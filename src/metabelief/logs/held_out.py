@@ -1,0 +1,107 @@
+"""Which of a log's tasks are held out, and how a model does on them."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.stats import sem
+
+from metabelief.logs.log import Log
+
+_FEWEST = 5
+_CANDIDATES = 50_000  # the most actions that a model's card lists
+
+
+@dataclass(frozen=True)
+class Split:
+    """Whole tasks: to learn from, to decide when to stop, and to assess the result."""
+
+    training: np.ndarray
+    validation: np.ndarray
+    assessment: np.ndarray
+
+    @classmethod
+    def of(cls, log: Log, rng: np.random.Generator, *, validate: bool) -> Self:
+        """The latest tasks are held out if the log has times, and otherwise a random few."""
+        if len(log) < _FEWEST:
+            raise ValueError(
+                f"the column {log.layout.task!r} names {len(log)} task(s), and learning a prior takes at least "
+                f"{_FEWEST}. For a single task, use `suggest` with a shipped model"
+            )
+        order = log.names.argsort()[
+            rng.permutation(len(log))
+        ]  # by name, so that sorting the rows changes nothing
+        if log.times is not None:
+            order = order[log.times[order].argsort(stable=True)]
+        assessed = int(np.clip(round(0.15 * len(log)), 2, 500))
+        validated = int(np.clip(round(0.08 * len(log)), 1, 100)) * validate
+        return cls(*np.split(order, [len(log) - assessed - validated, len(log) - assessed]))
+
+
+class FromLog(ABC):
+    """What training asks of a prior that came from a log."""
+
+    log: Log
+    split: Split
+    recipe: dict[str, Any]  # arguments of `train` that suit it
+    remembered = np.zeros(0, np.int64)  # the tasks that a network keeps in its memory, in order
+    conjugate_name: str
+    name = "logs"
+
+    @property
+    def description(self) -> str:
+        held = len(self.log) - len(self.split.training)
+        which = "a random" if self.log.times is None else "the latest"
+        return f"{self.log.description} Held out: {which} {held:,} tasks."
+
+    @property
+    def card_data(self) -> dict[str, Any]:
+        layout, keys = self.log.layout, self.log.keys()
+        if layout.candidates is not None and len(layout.candidates) > _CANDIDATES:
+            layout = replace(layout, candidates=layout.candidates.sample(_CANDIDATES, random_state=0))
+        groups = {
+            "training": np.r_[self.split.training, self.split.validation],
+            "remembered": self.remembered,
+        }
+        tasks = {name: " ".join(keys[members]) for name, members in groups.items()}
+        return layout.to_json() | {"description": self.description, "tasks": tasks}
+
+    @property
+    def fingerprint(self) -> str:
+        parts = (self.log.edges, self.log.action, self.log.moments, self.split.training)
+        digest = hashlib.sha256(repr(self.card_data).encode())
+        for part in parts:
+            digest.update(np.ascontiguousarray(part).data)
+        return digest.hexdigest()[:16]
+
+    @property
+    def contenders(self) -> tuple[str, str, str]:
+        return "learned", self.conjugate_name, "no transfer"
+
+    @abstractmethod
+    def log_scores(self, model: Any, log: Log) -> dict[str, np.ndarray]:
+        """[tasks] each contender's log-likelihood of the results in `log`, whose actions are coded as this prior's."""
+
+    def assess(self, model: Any) -> dict[str, Any]:
+        scores = self.log_scores(model, self.log.take(self.split.assessment))
+        gains = {name: scores["learned"] - scores[name] for name in self.contenders[1:]}
+        return {
+            "held_out": [
+                {"against": name, "nats_gained": gain.mean(), "se": sem(gain), "tasks": len(gain)}
+                for name, gain in gains.items()
+            ]
+        }
+
+    def verdict(self, model: Any) -> str:
+        """The assessment in a model's card, in words."""
+        rows = model.card["scores"]["held_out"]
+        lines = [
+            f"On {rows[0]['tasks']:,} held-out tasks, log-likelihood gained a task (± one standard error):"
+        ]
+        for row in rows:
+            gain, se = row["nats_gained"], row["se"]
+            word = "no clear difference" if abs(gain) <= 2 * se else "better" if gain > 0 else "worse"
+            lines.append(f"  against {row['against']}: {gain:+.2f} ± {se:.2f} nats ({word})")
+        return "\n".join(lines)

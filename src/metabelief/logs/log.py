@@ -1,0 +1,224 @@
+"""A table of past tasks, checked and pooled by task and action."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from pandas.util import hash_array
+
+from metabelief.logs.encoding import Encoding
+from metabelief.logs.layout import Layout
+from metabelief.logs.table import Table, read_table
+
+_LARGEST = 1e100  # squares of rewards must stay finite
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    """One cell for each action that a task tried: tasks in turn, and their cells in order of first appearance."""
+
+    layout: Layout  # its candidates are all the distinct actions
+    names: np.ndarray  # [tasks]
+    times: np.ndarray | None  # [tasks] when each began
+    edges: np.ndarray  # [tasks + 1] where each task's cells start
+    action: np.ndarray  # [cells] a row of the candidates; for local arms, the label's number
+    moments: np.ndarray  # [cells, 4] of the gain: pulls, rows, mean, centred squares
+    description: str
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.diff(self.edges)
+
+    def cells(self, task: int) -> slice:
+        return slice(self.edges[task], self.edges[task + 1])
+
+    def points(self) -> np.ndarray:
+        """[actions, inputs] the distinct actions, encoded."""
+        assert self.layout.encoding
+        assert self.layout.candidates is not None
+        return self.layout.encoding.encode(self.layout.candidates)
+
+    def keys(self) -> np.ndarray:
+        """[tasks] digests of name and results, by which a model knows the tasks that it has learned from."""
+        results = np.add.reduceat(hash_array(self.moments[:, 2].astype(np.float32) + 0), self.edges[:-1])
+        return np.char.mod("%x", (hash_array(self.names.astype(object)) + results) >> 16)
+
+    def units(self) -> tuple[float, float]:
+        """The mean and the sd of the rewards."""
+        count, _, mean, squares = self.moments.T
+        centre = float(mean.mean())
+        return centre, float(np.sqrt(mean.var() + (squares / count).mean())) or abs(centre) or 1.0
+
+    def usual_sd(self) -> float:
+        """How far apart a task's actions usually lie, among tasks where they differ."""
+        owner, mean = np.repeat(np.arange(len(self)), self.sizes), self.moments[:, 2]
+        gaps = mean - (np.bincount(owner, mean) / self.sizes)[owner]
+        sds = np.sqrt(np.bincount(owner, gaps**2) / self.sizes)
+        spread = self.units()[1]
+        return float(np.median(sds[sds > 1e-9 * spread])) if (sds > 1e-9 * spread).any() else spread
+
+    def take(self, tasks: np.ndarray) -> Self:
+        sizes = self.sizes[tasks]
+        edges = np.r_[0, sizes.cumsum()]
+        cells = np.repeat(self.edges[tasks] - edges[:-1], sizes) + np.arange(edges[-1])
+        times = None if self.times is None else self.times[tasks]
+        kept = {"action": self.action[cells], "moments": self.moments[cells]}
+        return replace(self, names=self.names[tasks], times=times, edges=edges, **kept)
+
+    def padded(self, tasks: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """(action, moments) of each task's first `most` cells, [tasks, cells]. Padding has no pulls.
+
+        The first, and not a sample: they were chosen before the rest had been seen.
+        """
+        sizes = self.edges[tasks + 1] - self.edges[tasks]
+        place = np.arange(min(most, sizes.max()))
+        live = place < sizes[:, None]
+        cells = self.edges[tasks, None] + place * live
+        return self.action[cells], self.moments[cells] * live[..., None]
+
+
+def read_log(
+    source: str | Path | pd.DataFrame,
+    *,
+    task: str | None,
+    reward: str | None,
+    action: str | Sequence[str] | None = None,
+    arm: str | None = None,
+    count: str | None = None,
+    time: str | None = None,
+    direction: str | None = None,
+    outcome: str | None = None,
+    encoding: Encoding | None = None,
+) -> Log:
+    """See `prior_from_logs`. With a model's `encoding`, action columns are read as it knows them."""
+    actions = [action] if isinstance(action, str) else list(action or ())
+    if not task or not reward:
+        raise ValueError("name the log's columns: data.task (which task a row belongs to) and data.reward")
+    if bool(actions) == bool(arm):
+        raise ValueError(
+            "give one of data.action (columns that mean the same in every task) and data.arm (a label that is "
+            "local to one task)"
+        )
+    if direction not in (None, "maximize", "minimize"):
+        raise ValueError(f"direction must be maximize or minimize; got {direction!r}")
+    roles = [name for name in (task, reward, *actions, arm, count) if name]
+    if len(set(roles)) < len(roles):
+        raise ValueError(f"the column {max(roles, key=roles.count)!r} is given two roles")
+    table = read_table(source, [*roles, time] if time else roles)
+    if not len(table):
+        raise ValueError(f"{table.name} has a header but no rows")
+
+    tasks = table.labels(task)
+    pulls = table.counts(count) if count else np.ones(len(table))
+    total, binary = _rewards(table, reward, count, pulls, outcome)
+    candidates = None
+    if arm:
+        chosen: np.ndarray = table.labels(arm).codes
+    else:
+        frame = encoding.read(table) if encoding else table.frame(actions)
+        chosen = frame.groupby(actions, sort=False, observed=True).ngroup().to_numpy()
+        candidates = frame[~frame.duplicated()].reset_index(drop=True)
+        encoding = encoding.declaring(candidates) if encoding else Encoding.fit(candidates)
+    layout = Layout(
+        task=task,
+        reward=reward,
+        action=actions,
+        arm=arm,
+        count=count,
+        time=time,
+        direction=direction or "maximize",
+        binary=binary,
+        encoding=encoding,
+        candidates=candidates,
+    )
+    times = table.times(time) if time else None
+    order = (
+        np.flatnonzero(pulls)
+        if times is None
+        else np.flatnonzero(pulls)[times[pulls > 0].argsort(stable=True)]
+    )
+    if not len(order):
+        raise ValueError(f"{table.name}: {count!r} is 0 in every row")
+    owner, chosen, moments, first = _pool(
+        tasks.codes[order], chosen[order], layout.gain(total, pulls)[order], pulls[order]
+    )
+    if binary:
+        size, _, rate, _ = moments.T
+        moments = np.stack([size, size, rate, size * rate * (1 - rate)], -1)
+    present, starts = np.unique(owner, return_index=True)
+    return Log(
+        layout,
+        tasks.categories.to_numpy()[present],
+        None if times is None else times[order[first[starts]]],
+        np.r_[starts, len(owner)],
+        chosen,
+        moments,
+        _describe(layout, len(present), len(owner), len(table), len(table) - len(order)),
+    )
+
+
+def _rewards(
+    table: Table, reward: str, count: str | None, pulls: np.ndarray, outcome: str | None
+) -> tuple[np.ndarray, bool]:
+    """The rewards, and whether they are successes."""
+    if outcome not in (None, "successes", "real"):
+        raise ValueError(f"outcome must be successes or real; got {outcome!r}")
+    total = table.numbers(reward, whole=bool(count) and outcome != "real")
+    table.refuse(np.abs(total) > _LARGEST, reward, "is too large")
+    whole = (total >= 0) & (total % 1 == 0)
+    hint = "" if outcome else ". If rewards are amounts and not successes, give data.outcome=real"
+    if outcome is None:
+        # A few slips among successes are errors, not a sign of another kind of reward.
+        fitting = (whole if count else total == 1)[total != 0]
+        outcome = "successes" if fitting.sum() >= (0.9 if count else 0.98) * len(fitting) else "real"
+        rates = count and total.min() >= 0 and total.max() <= 1 and np.median(pulls) >= 20
+        if outcome == "real" and rates:
+            table.refuse(
+                ~whole, reward, f"looks like a rate, but a reward is the sum over {count!r} pulls{hint}"
+            )
+    if outcome == "successes":
+        table.refuse(~whole, reward, f"is not a whole number of successes{hint}")
+        table.refuse(
+            total > pulls, reward, f"is more than the row's {count!r}{hint}" if count else f"is above 1{hint}"
+        )
+    table.refuse((pulls == 0) & (total != 0), reward, f"cannot come from no pulls: {count!r} is 0")
+    return total, outcome == "successes"
+
+
+def _pool(
+    task: np.ndarray, action: np.ndarray, total: np.ndarray, pulls: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Each cell's task, action, moments and first row."""
+    width = int(action.max()) + 1
+    cell, keys = pd.factorize(task.astype(np.int64) * width + action)
+    size = np.bincount(cell, pulls)
+    mean = np.bincount(cell, total) / size
+    squares = np.bincount(cell, pulls * (total / pulls - mean[cell]) ** 2)
+    first = np.flatnonzero(np.diff(np.maximum.accumulate(cell), prepend=-1))
+    order = (keys // width).argsort(stable=True)
+    moments = np.stack([size, np.bincount(cell), mean, squares], -1)
+    return keys[order] // width, keys[order] % width, moments[order], first[order]
+
+
+def _describe(layout: Layout, tasks: int, cells: int, rows: int, idle: int) -> str:
+    what = f"{cells:,} arms"
+    if layout.encoding and layout.candidates is not None:
+        kinds = zip(layout.action, layout.encoding.levels, strict=True)
+        columns = ", ".join(
+            f"{name}: {f'{levels:,} levels' if levels else 'a number'}" for name, levels in kinds
+        )
+        what = f"{len(layout.candidates):,} actions ({columns})"
+    if layout.binary:
+        reward = f"successes out of {layout.count}" if layout.count else "0 or 1"
+    else:
+        reward = f"a real number, summed over {layout.count}" if layout.count else "a real number"
+    return (
+        f"{tasks:,} tasks, {what}, from {rows:,} rows{f' ({idle:,} of them with no pulls)' if idle else ''}. "
+        f"{layout.reward} is {reward}; {'higher' if layout.direction == 'maximize' else 'lower'} is better."
+    )

@@ -1,0 +1,75 @@
+"""Past tasks, kept in a network's weights, and what they say of any action."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from metabelief.core.similarity import distance, matern, same
+from metabelief.priors.past import PastTasks
+
+
+@dataclass(frozen=True)
+class Recalled:
+    points: Tensor  # [..., n, inputs]
+    shapes: Tensor  # [..., n, past] each past task's value there, in its own sds about its own mean
+    novelty: Tensor  # [..., n] from 0 at an action that the past tasks tried, to 1 far from any
+
+    def __getitem__(self, index: Any) -> Self:
+        return type(self)(self.points[index], self.shapes[index], self.novelty[index])
+
+
+class Memory(nn.Module):
+    anchors: Tensor  # [anchors, inputs]
+    shapes: Tensor  # [anchors, past]
+    summary: Tensor  # [past, 4] mean, log sd, highest and lowest shape
+    weight: Tensor  # [inputs]
+    units: Tensor  # centre, spread, the usual sd within a task, the share of an action's own variance
+
+    def __init__(self, levels: tuple[int, ...]) -> None:
+        super().__init__()
+        self.levels = levels
+        self._root: Tensor | None = None
+        for name in ("anchors", "shapes", "summary", "weight", "units"):
+            self.register_buffer(name, torch.zeros(0))
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        """The sizes come from the log, and so from the weights."""
+        for name, held in list(self.named_buffers()):
+            setattr(self, name, torch.empty_like(state.get(prefix + name, held), device=held.device))
+        self._root = None
+        super()._load_from_state_dict(state, prefix, *rest)
+
+    def store(self, prior: PastTasks) -> None:
+        level, size = prior.expected.mean(-1), prior.expected.std(-1, correction=0)
+        usable = torch.from_numpy(prior.usable)
+        usual = float(prior.values[usable].std(-1, correction=0).median()) + 1e-6
+        size = size + 1e-3 * usual
+        shapes = (prior.expected - level[:, None]) / size[:, None]
+        self.anchors, self.shapes, self.weight = prior.anchors, shapes.T.float(), prior.weight
+        self.summary = torch.stack([level, size.log(), shapes.amax(-1), shapes.amin(-1)], -1).float()
+        self.units = torch.tensor([prior.centre, prior.spread, usual, prior.own], dtype=torch.float64)
+
+    def _kernel(self, first: Tensor, second: Tensor) -> Tensor:
+        own = self.units[3]
+        return (1 - own) * matern(distance(first, second, self.weight, self.levels)) + own * same(
+            first, second
+        )
+
+    def recall(self, points: Tensor, known: Tensor | None = None) -> Recalled:
+        """Interpolate from the anchors; in training, from only the `known` ones, to imitate unseen actions."""
+        anchors, shapes = (part if known is None else part[known] for part in (self.anchors, self.shapes))
+        root = self._root if known is None else None
+        if root is None:
+            root = torch.linalg.cholesky(self._kernel(anchors, anchors))
+            self._root = root if known is None else self._root
+        root = root.to(points.device)
+        distinct, place = points.flatten(0, -2).unique(dim=0, return_inverse=True)
+        exact, nearest = same(distinct, anchors).max(-1)
+        recalled, novelty = shapes[nearest].double(), torch.zeros_like(exact, dtype=torch.float64)
+        if not exact.all():
+            white = torch.linalg.solve_triangular(root, self._kernel(anchors, distinct[~exact]), upper=False)
+            recalled[~exact] = torch.linalg.solve_triangular(root.T, white, upper=True).T @ shapes.double()
+            novelty[~exact] = (1 - white.square().sum(0)).clamp(min=0).sqrt()
+        return Recalled(distinct, recalled, novelty)[place.reshape(points.shape[:-1])]
