@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -27,6 +27,14 @@ class PooledBelief(TabularBelief):
     @abstractmethod
     def add(self, new: Tally) -> Self:
         """`update`, for observations that are already pooled."""
+
+    def log_prob(
+        self, *, action: Any, reward: Any = None, state: Any = None, next_state: Any = None, count: Any = None
+    ) -> Tensor:
+        """[*batch] the joint log-probability of these outcomes, as one sequence of pulls."""
+        rows = {"state": state, "action": action, "reward": reward, "next_state": next_state, "count": count}
+        new = self.space.pool(self.space.read_history(self.tasks, **rows))
+        return self._public(self.mixture.log_joint(new).logsumexp(-1))
 
     @property
     def key(self) -> np.ndarray:

@@ -120,9 +120,9 @@ def validate(schema: type[Settings], config: Any) -> Settings:
         check_name("key", key, dict(_keys(schema)))
     if first["type"] == "missing":
         raise ValueError(f"{key}= is required")
-    raise ValueError(
-        f"{key}={first['input']}: {first['msg']}" if key else first["msg"].removeprefix("Value error, ")
-    )
+    if first["type"] == "value_error":
+        raise ValueError(first["msg"].removeprefix("Value error, "))
+    raise ValueError(f"{key}={first['input']}: {first['msg']}")
 
 
 def _read_config(path: Path) -> dict[str, Any]:

@@ -10,8 +10,11 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeInt,
+    field_validator,
     model_validator,
 )
+
+from metabelief.core.tracking import check_logger
 
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 
@@ -61,3 +64,9 @@ class Command(Schema):
     out: UserPath = Field(description="the output folder")
     seed: NonNegativeInt = Field(0, description="the seed of all randomness")
     logger: Choice = Field(Choice(name="csv"), description="csv, wandb or none")
+
+    @field_validator("logger")
+    @classmethod
+    def _known_logger(cls, logger: Choice) -> Choice:
+        check_logger(logger.name, logger.settings)
+        return logger

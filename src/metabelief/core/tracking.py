@@ -4,6 +4,14 @@ import os
 from pathlib import Path
 from typing import Any
 
+from metabelief.core import catalog
+
+
+def check_logger(name: str, settings: dict[str, Any]) -> None:
+    known = [key for key in catalog.config("logger", name) if not key.startswith("_")]
+    for key in settings:
+        catalog.check_name("logger setting", key, known)
+
 
 def start_wandb(out: Path | None, *, project: str | None = "metabelief", entity: str | None = None) -> Any:
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # asking for logs is not asking for crash reports

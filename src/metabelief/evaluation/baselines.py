@@ -12,7 +12,7 @@ from metabelief.core.tally import Tally
 from metabelief.core.worlds import Worlds
 from metabelief.exact import conjugate
 
-_MEMBERS, _HIDDEN, _STEPS, _RATE, _DECAY = 5, 16, 60, 0.05, 0.3
+_MEMBERS, _HIDDEN, _STEPS, _RATE, _SPREAD = 10, 12, 60, 0.08, 0.5
 
 
 def independent(space: Tabular, tasks: int, units: tuple[float, float]) -> ConjugateBelief:
@@ -28,12 +28,18 @@ def independent(space: Tabular, tasks: int, units: tuple[float, float]) -> Conju
 def ensemble(
     space: Tabular, tally: Tally, units: tuple[float, float], rng: np.random.Generator
 ) -> ConjugateBelief:
-    """A deep ensemble (Lakshminarayanan et al., 2017) for each task: networks from different starts, each
-    fitted by penalised maximum likelihood to that task's history alone."""
+    """A deep ensemble for each task, fitted to that task's history alone.
+
+    Each network is pulled back to its own random start and sees its own bootstrap of the outcomes. Without both,
+    the members agree on so small a problem, and the baseline would be far weaker.
+    """
     pays = 2 if space.real else len(space.values)
     shapes = ((space.inputs, _HIDDEN), (1, _HIDDEN), (_HIDDEN, space.moves + pays), (1, space.moves + pays))
-    starts = (rng.normal(0, 0.3, (len(tally.count), _MEMBERS, *shape)) for shape in shapes)
-    weights = [torch.from_numpy(start).float().requires_grad_() for start in starts]
+    starts = [
+        torch.from_numpy(rng.normal(0, _SPREAD, (len(tally.count), _MEMBERS, *shape))).float()
+        for shape in shapes
+    ]
+    weights = [start.clone().requires_grad_() for start in starts]
     impossible = space.successor.flatten(0, 1) < 0
 
     def outputs() -> tuple[Tensor, Tensor]:
@@ -41,7 +47,9 @@ def ensemble(
         moves, paid = ((first + first_bias).tanh() @ second + second_bias).split([space.moves, pays], -1)
         return moves.masked_fill(impossible, -1e4), paid
 
-    seen_moves, seen_pays = tally.moves[:, None].float(), tally.pays[:, None].float()
+    seen_moves, seen_pays = (
+        _bootstrap(seen, real, rng) for seen, real in ((tally.moves, False), (tally.pays, space.real))
+    )
     pulls = tally.count.sum(-1, keepdim=True).float() + 1
     optimiser = torch.optim.Adam(weights, _RATE, fused=True)
     with torch.enable_grad():
@@ -55,7 +63,10 @@ def ensemble(
                 fit = fit - (misfit / 2 * (-2 * log_sd).exp() + count * log_sd).sum(2)
             else:
                 fit = fit + (seen_pays * paid.log_softmax(-1)).sum((2, 3))
-            penalty = _DECAY * sum(weight.square().sum((2, 3)) for weight in weights)
+            moved = sum(
+                (weight - start).square().sum((2, 3)) for weight, start in zip(weights, starts, strict=True)
+            )
+            penalty = moved / (2 * _SPREAD**2)
             optimiser.zero_grad()
             ((penalty - fit) / pulls).sum().backward()
             optimiser.param_groups[0]["lr"] = _RATE * (1 - step / _STEPS)
@@ -69,3 +80,13 @@ def ensemble(
         space, space.unflatten(moves.softmax(-1)), space.unflatten(paid if space.real else paid.softmax(-1))
     )
     return ConjugateBelief(space, len(moves), Mixture.of_worlds(worlds))
+
+
+def _bootstrap(seen: Tensor, real: bool, rng: np.random.Generator) -> Tensor:
+    """[tasks, members, inputs, statistics] the statistics under random weights on the observations."""
+    copies = seen[:, None].repeat(1, _MEMBERS, 1, 1).numpy()
+    if not real:
+        return torch.from_numpy(rng.standard_gamma(copies)).float()
+    count, squares = np.maximum(copies[..., 0], 1), copies[..., 3]
+    copies[..., 2] += rng.normal(0, np.sqrt(squares) / count)
+    return torch.from_numpy(copies).float()

@@ -36,10 +36,14 @@ _PLOTS: dict[str, tuple[str, str, dict[str, Any]]] = {
         "How often an input's long-run mean falls in the belief's central interval.",
         {"ylabel": "share covered", "ideal": 0.9},
     ),
-    "log_loss": ("Log-loss of the next outcome", "On fresh outcomes. Lower is better.", {"ylabel": "nats"}),
+    "log_loss": (
+        "Log-loss of the next outcome",
+        "On fresh outcomes, less that of the reference (with none, of the learned belief).",
+        {"ylabel": "nats"},
+    ),
     "joint_log_loss": (
         f"Joint log-loss of {JOINT_STEPS} steps",
-        "Each outcome is fed back before the next is scored.",
+        "The same, with each outcome fed back before the next is scored.",
         {"ylabel": "nats a step"},
     ),
     "best_arm_error": (
@@ -107,10 +111,13 @@ def comparison(values: pd.DataFrame, regrets: pd.DataFrame, facts: dict[str, Any
         "Summary",
         summary,
         "Means over history lengths, ± one standard error over tasks; bands below are 95% intervals. "
-        "independent: a flat conjugate prior on each input. ensemble: five networks fitted to the one task. "
+        "independent: a flat conjugate prior on each input. ensemble: ten networks fitted to the one task. "
         "prior: ignores the history.",
     )
-    for measure, part in sorted(table.groupby("measure"), key=lambda item: list(_PLOTS).index(str(item[0]))):
+    for measure, part in sorted(
+        curves(_paired(values, facts["reference"])).groupby("measure"),
+        key=lambda item: list(_PLOTS).index(str(item[0])),
+    ):
         title, note, axes = _PLOTS[str(measure)]
         if measure in ("sd_ratio", "mean_error"):  # the prior's would dwarf the others
             part = part[part["belief"] != "prior"]
@@ -119,6 +126,16 @@ def comparison(values: pd.DataFrame, regrets: pd.DataFrame, facts: dict[str, Any
     return Result(
         metrics | facts | {"curves": table.to_dict("records")}, summary, report, {"curves.csv": table}
     )
+
+
+def _paired(values: pd.DataFrame, reference: str) -> pd.DataFrame:
+    """Log-losses as the excess over the reference's, or the learned belief's, on the same outcomes."""
+    losses = values["measure"].str.endswith("log_loss")
+    zero = values["value"].where(
+        losses & (values["belief"] == (reference if reference != "none" else "learned"))
+    )
+    offset = zero.groupby([values[key] for key in ("measure", "length", "task")]).transform("max")
+    return values.assign(value=values["value"] - offset.fillna(0))
 
 
 def _with_error(mean: float, error: float) -> str:

@@ -23,6 +23,7 @@ LONGEST_WALK = 256  # longer histories are drawn in blocks
 JOINT_STEPS = 8
 _ENTRIES = 10_000_000  # numbers in the largest table of a chunk of tasks
 _COSTLY_TASKS = 32  # of each chunk, for measures that fork a belief or imagine many worlds
+_LONGEST_FIT = 1_000  # past this, an ensemble would show its optimiser's error rather than its own
 _CHUNK = 128
 
 
@@ -78,7 +79,8 @@ class Trial:
                 tally = sampler.tallies(np.full(size, length), behaviours)
                 beliefs = {name: cast(PooledBelief, belief).add(tally) for name, belief in empty.items()}
             if self.with_baselines:
-                beliefs["ensemble"] = baselines.ensemble(space, tally, units, rng)
+                if length <= _LONGEST_FIT:
+                    beliefs["ensemble"] = baselines.ensemble(space, tally, units, rng)
                 beliefs["prior"] = empty[self.reference_name if self.reference else "learned"]
             probes = {name: Probe(belief, rows) for name, belief in beliefs.items()}
             for name, probe in probes.items():

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
+_ROUNDING = 1e-12  # a log axis leaves out what is zero but for rounding
 _STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
 
 
@@ -101,7 +102,7 @@ def draw_curves(
 ) -> "Figure":
     """`ideal` is a level to mark. Series named in `order` keep their colour from plot to plot."""
     from matplotlib.figure import Figure
-    from matplotlib.ticker import StrMethodFormatter
+    from matplotlib.ticker import EngFormatter, StrMethodFormatter
 
     figure = Figure(figsize=(5, 3.2))
     axes = figure.subplots()
@@ -109,6 +110,7 @@ def draw_curves(
     names, lines = list(dict.fromkeys([*order, *frame["series"]])), {}
     for name, part in frame.groupby("series", sort=False):
         x, mean, reach = part["x"], part["mean"].to_numpy(float), 1.96 * part["se"].to_numpy(float)
+        mean = np.where(mean > _ROUNDING, mean, np.nan) if logy else mean
         colour = _COLOURS[names.index(name) % len(_COLOURS)]
         [lines[str(name)]] = axes.plot(
             x, mean, color=colour, marker="o" if len(part) < 20 else "", markersize=3
@@ -120,8 +122,8 @@ def draw_curves(
     if logx:
         axes.set_xscale("symlog", linthresh=1, linscale=0.4)
         axes.set_xlim(left=0.9 * frame["x"].min())
-        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-    if logy and (frame["mean"] > 0).any():
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    if logy and (frame["mean"] > _ROUNDING).any():
         axes.set_yscale("log", nonpositive="mask")
         axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
         axes.yaxis.set_minor_formatter(StrMethodFormatter(""))

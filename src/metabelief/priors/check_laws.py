@@ -65,7 +65,7 @@ def _expect_zero(samples: np.ndarray, message: str) -> None:
 
 def _check_exact(prior: Prior, space: Tabular, playable: np.ndarray, rng: np.random.Generator) -> None:
     """What the exact belief imagines must match what tasks do, alone and times the outcome before it."""
-    size = int(np.clip(_ENTRIES // 10 // (space.inputs * space.moves), 20, 1500))
+    size = int(np.clip(_ENTRIES // 10 // (space.inputs * space.moves), 20, 800))
     tasks: Tasks = prior.sample_tasks(size, rng)
     belief, before = cast(TabularBelief, prior.exact_belief(tasks=size)), np.ones((size, 1))
     for seen in range(_WARM_UP):

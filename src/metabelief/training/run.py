@@ -15,6 +15,7 @@ from lightning.pytorch.utilities import rank_zero_only
 from metabelief.core import catalog
 from metabelief.core.arrays import whole
 from metabelief.core.seeds import generator
+from metabelief.core.tracking import check_logger
 from metabelief.model.folder import CARD, load
 from metabelief.model.model import Model
 from metabelief.model.network import Network
@@ -64,6 +65,7 @@ def train(
         network_settings = advice.get("network_settings", {}) | (network_settings or {})
     batch_size = advice.get("batch_size") if batch_size is None else batch_size
     lr = advice.get("lr") if lr is None else lr
+    check_logger(logger, logger_settings or {})
     hardware = catalog.build("trainer", trainer, **(trainer_settings or {}))
     net = _first_network(prior, network, network_settings or {}, init, seed)
     for name, value in {"minutes": minutes, "lr": lr}.items():

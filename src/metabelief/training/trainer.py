@@ -9,7 +9,7 @@ import torch
 from lightning.pytorch.loggers import CSVLogger, Logger, WandbLogger
 from pydantic import NonNegativeInt, PositiveInt
 
-from metabelief.core import catalog
+from metabelief.core.tracking import start_wandb
 from metabelief.training.display import ProgressBar
 
 
@@ -44,9 +44,6 @@ class Hardware:
 
 
 def make_logger(name: str, out: Path | None, **settings: str | None) -> Logger | bool:
-    catalog.check_name("logger", name, catalog.names("logger"))
     if name == "wandb":
-        from metabelief.core.tracking import start_wandb
-
         return WandbLogger(experiment=start_wandb(out, **settings))
     return CSVLogger(out, name="logs") if name == "csv" and out else False

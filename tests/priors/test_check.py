@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+
+import metabelief as mb
+from metabelief.core import catalog
+from metabelief.priors.bandits import BernoulliBandit
+
+
+class Coins(mb.Prior):
+    space = mb.Tabular(actions=2, rewards=(0, 1))
+
+    def sample_tasks(self, n, rng):
+        return rng.random((n, 2)) ** [1, 3]
+
+    def step(self, tasks, state, action, rng):
+        return rng.random(len(action)) < tasks[np.arange(len(action)), action], state
+
+
+def broken(parent=Coins, **parts):
+    return type("Broken", (parent,), parts)()
+
+
+def coupled(self, tasks, state, action, rng):
+    next_state = rng.integers(2, size=len(state))
+    return next_state * 1.0, next_state
+
+
+@pytest.mark.parametrize("name", catalog.names("prior"))
+def test_built_in_priors_are_sound(name):
+    assert mb.check_prior(name) is None
+
+
+def test_a_sound_prior_of_ones_own_passes():
+    assert mb.check_prior(Coins()) is None
+
+
+@pytest.mark.parametrize(
+    ("prior", "cause"),
+    [
+        (broken(space=3), "space must be"),
+        (broken(sample_tasks=lambda self, n, rng: rng.random((2, n))), "first axis must be n"),
+        (broken(sample_tasks=lambda self, n, rng: [0.5] * n), "not a list"),
+        (broken(sample_tasks=lambda self, n, rng: np.random.random((n, 2))), "draw only from `rng`"),
+        (broken(sample_tasks=lambda self, n, rng: np.full((n, 2), np.nan)), "NaN"),
+        (broken(step=lambda self, tasks, state, action, rng: tasks[:, 0]), "must return a pair"),
+        (broken(step=lambda self, tasks, state, action, rng: (tasks > 0.5, state)), "one a task"),
+        (broken(step=lambda self, tasks, state, action, rng: (tasks[:, 0], state)), "cannot produce reward"),
+        (
+            broken(step=lambda self, tasks, state, action, rng: (state, state + 1)),
+            "next_state 1 is out of range",
+        ),
+        (broken(step=lambda self, tasks, state, action, rng: tasks["rate"]), "step: IndexError"),
+        (
+            broken(space=mb.Tabular(actions=2, rewards=(0, 1), exchangeable=True)),
+            "reads its size from self.actions",
+        ),
+        (
+            broken(space=mb.Tabular(states=2, actions=2, rewards=(0, 1)), step=coupled),
+            "depends on the next state",
+        ),
+        (broken(BernoulliBandit, step=lambda self, t, s, a, rng: (s * 0.0, s)), "disagrees with its worlds"),
+        (
+            broken(BernoulliBandit, sample_tasks=lambda self, n, rng: rng.random((n, self.actions)) + 0.5),
+            "chances",
+        ),
+        (
+            broken(BernoulliBandit, sample_tasks=lambda self, n, rng: rng.beta(3, 1, (n, self.actions))),
+            "exact belief",
+        ),
+        (
+            broken(
+                BernoulliBandit,
+                sample_tasks=lambda self, n, rng: rng.beta(1 + np.arange(self.actions), 1, (n, self.actions)),
+            ),
+            "exchangeable",
+        ),
+    ],
+)
+def test_each_fault_is_named(prior, cause):
+    with pytest.raises(ValueError, match=cause):
+        mb.check_prior(prior)

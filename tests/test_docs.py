@@ -1,0 +1,46 @@
+"""The examples in the docs run: each page's blocks in order, in an empty folder."""
+
+import re
+import runpy
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def blocks(page):
+    return re.findall(
+        r"^```(python|console)( \S+)?\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE
+    )
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+def test_examples_run(page, cli, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "data_gen", tmp_path / "data_gen")
+    names = {"__name__": "__main__"}
+    for language, file, text in blocks(page):
+        if file:  # a block headed "python mine.py" is a file for later commands
+            Path(file.strip()).write_text(text, "utf-8")
+        elif language == "python":
+            exec(compile(text, page.name, "exec"), names)
+        for line in text.replace("\\\n", " ").splitlines() if language == "console" else ():
+            program, *words = shlex.split(line.removeprefix("$ "), comments=True) or [""]
+            if program == "metabelief":
+                assert cli(shlex.join(words))
+            elif program == "python":
+                monkeypatch.setattr(sys, "argv", words)
+                runpy.run_path(words[0], run_name="__main__")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(
+        r"\]\((?!https?:|#)([^)#]+)",
+        re.sub(r"```.*?```|`[^`]*`", "", page.read_text("utf-8"), flags=re.DOTALL),
+    )
+    assert [target for target in targets if not (page.parent / target).exists()] == []
