@@ -1,0 +1,142 @@
+"""An Optuna sampler. It needs the `optuna` extra."""
+
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import optuna
+import pandas as pd
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import FrozenTrial, TrialState
+
+from metabelief.core.arrays import whole
+from metabelief.core.features import Features
+from metabelief.core.seeds import generator
+from metabelief.logs.layout import Layout
+from metabelief.model.folder import load
+from metabelief.model.model import Model
+from metabelief.planners import base as planners
+from metabelief.study.space import Integer, Real
+from metabelief.study.study import Exhausted, Study
+
+
+class Sampler(optuna.samplers.BaseSampler):
+    """Suggests what a `Study` would, given the Optuna study's trials.
+
+    It keeps no state, so it works with any storage and any number of workers. Running trials are pending;
+    failed and pruned ones, and those with an infinite value, are failed. Parameters that not every finished
+    trial has, and those of the very first trial, are drawn at random.
+
+    Args:
+        budget: the number of trials planned in all, if that is known.
+    """
+
+    def __init__(
+        self,
+        model: str | Path | Model = "functions",
+        *,
+        planner: str | planners.Planner | None = None,
+        budget: int | None = None,
+        seed: int | None = None,
+    ) -> None:
+        self.model = load(model)
+        if not isinstance(self.model.space, Features) or self.model.space.classes:
+            raise ValueError(f"{self.model} is not a model of a function, as 'functions' is")
+        self.planner = None if planner is None else planners.planner(planner)
+        self.budget = None if budget is None else whole("budget", budget)
+        self.seed = int(generator(seed).integers(2**63))
+
+    def infer_relative_search_space(
+        self, study: optuna.Study, trial: FrozenTrial
+    ) -> dict[str, BaseDistribution]:
+        if len(study.directions) > 1:
+            raise ValueError("this sampler serves one objective, and the study has several")
+        shared = optuna.search_space.intersection_search_space(study.get_trials(deepcopy=False))
+        return {name: law for name, law in shared.items() if Layout.of(self.model) or not law.single()}
+
+    def sample_relative(
+        self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        if not search_space:
+            return {}
+        axes = {name: _Axis(law, Layout.of(self.model) is not None) for name, law in search_space.items()}
+        others = [
+            other
+            for other in study.get_trials(deepcopy=False)
+            if other.number != trial.number
+            and other.state != TrialState.WAITING
+            and all(other.distributions.get(name) == law for name, law in search_space.items())
+            and all(axis.holds(other.params[name]) for name, axis in axes.items())
+        ]
+        ours = Study(
+            space={name: axis.declared for name, axis in axes.items()},
+            model=self.model,
+            direction="minimize" if study.direction == optuna.study.StudyDirection.MINIMIZE else "maximize",
+            budget=self.budget and len(others) + max(self.budget - trial.number, 1),
+            planner=self.planner,
+            seed=self._seed(trial),
+        )
+        if others:
+            values = np.array(
+                [t.value if t.state == TrialState.COMPLETE else np.nan for t in others], np.float64
+            )
+            running = np.array([other.state == TrialState.RUNNING for other in others])
+            params = {
+                name: [axis.ours(other.params[name]) for other in others] for name, axis in axes.items()
+            }
+            frame = pd.DataFrame(params, dtype=object)
+            ours.tell(frame, values, failed=~np.isfinite(values) & ~running, pending=running)
+        with suppress(Exhausted):  # Optuna has no way to stop, so the trial is then drawn at random
+            [chosen] = ours.ask()
+            return {name: axis.theirs(chosen.params[name]) for name, axis in axes.items()}
+        return {}
+
+    def sample_independent(
+        self, study: optuna.Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
+    ) -> Any:
+        random = optuna.samplers.RandomSampler(self._seed(trial, zlib.crc32(param_name.encode())))
+        return random.sample_independent(study, trial, param_name, param_distribution)
+
+    def _seed(self, trial: FrozenTrial, *path: int) -> int:
+        return int(generator(self.seed, trial.number, *path).integers(2**32))
+
+
+class _Axis:
+    """One of Optuna's distributions as an input of a Study.
+
+    A stepped number is its count of steps, and a choice is its position, which suits any object. A model
+    trained on logs knows the values themselves, and is given those.
+    """
+
+    def __init__(self, law: BaseDistribution, by_value: bool) -> None:
+        self.law, self.by_value = law, by_value
+        self.declared: Any
+        self.step = None
+        if isinstance(law, CategoricalDistribution):
+            self.declared = list(law.choices) if by_value else [f"#{i}" for i in range(len(law.choices))]
+            return
+        assert isinstance(law, FloatDistribution | IntDistribution)
+        if law.step is None or (isinstance(law, IntDistribution) and law.step == 1):
+            self.declared = (Real if law.step is None else Integer)(law.low, law.high, law.log)
+            return
+        steps = round((law.high - law.low) / law.step)
+        if by_value:
+            self.declared = [min(law.low + law.step * step, law.high) for step in range(steps + 1)]
+        else:
+            self.declared, self.step = Integer(0, steps), (law.low, law.step, law.high)
+
+    def holds(self, value: Any) -> bool:
+        """False for an enqueued value outside the distribution, which Optuna lets through."""
+        return self.law._contains(self.law.to_internal_repr(value))
+
+    def ours(self, value: Any) -> Any:
+        if isinstance(self.law, CategoricalDistribution):
+            return self.declared[int(self.law.to_internal_repr(value))]
+        return round((value - self.step[0]) / self.step[1]) if self.step else value
+
+    def theirs(self, value: Any) -> Any:
+        if isinstance(self.law, CategoricalDistribution):
+            return self.law.choices[self.declared.index(value)]
+        return min(self.step[0] + self.step[1] * value, self.step[2]) if self.step else value

@@ -1,0 +1,215 @@
+"""A study that is kept in a spreadsheet: its history comes in as a table, and the next batch goes out as one."""
+
+import hashlib
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from metabelief.core.tabular import Tabular
+from metabelief.logs.layout import Layout
+from metabelief.logs.table import Table, read_table
+from metabelief.model.folder import load
+from metabelief.model.model import Model
+from metabelief.study.results import table_results
+from metabelief.study.study import Exhausted, Study
+from metabelief.study.trials import DONE, FAILED, PENDING
+
+
+class Campaign:
+    """`data` names the columns, as for training; a model trained on logs supplies those that it leaves out."""
+
+    def __init__(
+        self,
+        model: str,
+        history: Path | None,
+        candidates: Path | None,
+        data: Mapping[str, Any],
+        **settings: Any,
+    ) -> None:
+        loaded = load(model)
+        self._layout = Layout.of(loaded)
+        columns = self._columns(loaded, data)
+        self.reward, self.count, self.task = (columns.get(key) for key in ("reward", "count", "task"))
+        self.inputs: list[str] = columns.get("action") or ([columns["arm"]] if columns.get("arm") else [])
+        self._labelled = not columns.get("action") and bool(self.inputs)
+        offered = None if candidates is None else self._candidates(candidates)
+        if not self.inputs:
+            raise ValueError("name the history's inputs, as data.arm=COLUMN or data.action=A,B,C")
+        required = [*self.inputs, *filter(None, [self.reward, self.count])]
+        self._header = dict(zip(required, required, strict=True))
+        self._table = None
+        if history is not None:
+            self._table = read_table(history, required, [self.task] if self.task else [], others=True)
+            self._header = self._table.header
+            self._check_one_task(self._table)
+        if offered is None and (self._layout is None or self._layout.candidates is None):
+            offered = self._arms_of_history(loaded)
+        direction = columns.get("direction", "maximize")
+        self.study = Study(model=loaded, candidates=offered, direction=direction, **settings)
+        if self._table is not None and len(self._table):
+            self.study.tell(
+                table_results(self.study.state.options, self._table, str(self.reward), self.count)
+            )
+
+    def _columns(self, model: Model, data: Mapping[str, Any]) -> dict[str, Any]:
+        if "path" in data:
+            raise ValueError("data.path is a log to train on; give the results so far as history=")
+        if "arm" in data and "action" in data:
+            raise ValueError("give data.arm or data.action, not both")
+        layout, columns = self._layout, dict(data)
+        if layout:
+            if data.get("action", layout.action) != layout.action or ("arm" in data and layout.action):
+                trained = f"data.action={','.join(layout.action)}" if layout.action else "data.arm"
+                raise ValueError(f"the model was trained with {trained}, and takes the same here")
+            columns = {key: value for key, value in vars(layout).items() if value is not None} | columns
+        elif "count" in data and not isinstance(model.space, Tabular):
+            raise ValueError(
+                "data.count needs a model of arms, such as model=click_bandit, or one trained on logs"
+            )
+        if "reward" not in columns:
+            raise ValueError("name the column of results, as data.reward=COLUMN")
+        names = [
+            *columns.get("action", []),
+            *(columns[key] for key in ("arm", "reward", "count") if key in columns),
+        ]
+        if len(set(names)) < len(names):
+            raise ValueError(f"one column cannot have two roles; the data.* columns are {names}")
+        return columns
+
+    def _candidates(self, path: Path) -> pd.DataFrame:
+        ours = list(filter(None, [self.reward, self.count, self.task]))
+        table = read_table(path, self.inputs, ours)
+        self.inputs = self.inputs or [name for name in table.columns if name not in ours]
+        if not len(table):
+            raise ValueError(f"{path} lists no candidates")
+        return self._actions(table)
+
+    def _actions(self, table: Table) -> pd.DataFrame:
+        """The distinct actions in a table."""
+        if self._layout and self._layout.encoding:
+            frame = self._layout.encoding.read(table)
+        elif self._labelled:
+            frame = pd.DataFrame({name: table.labels(name) for name in self.inputs})
+        else:
+            frame = table.frame(self.inputs)
+        return frame.drop_duplicates()
+
+    def _arms_of_history(self, model: Model) -> pd.DataFrame:
+        if (
+            self._table is None
+            or not len(self._table)
+            or not (self._labelled or isinstance(model.space, Tabular))
+        ):
+            raise ValueError(
+                f"give candidates=FILE, a table of the actions to choose from, with columns {self.inputs}"
+            )
+        return self._actions(self._table)
+
+    def _check_one_task(self, table: Table) -> None:
+        if self.task and self.task in table:
+            tasks = table.labels(self.task, blank=True)
+            named = [name for name in tasks.categories if name]
+            other = np.isin(tasks, named[1:])
+            table.refuse(other, self.task, "is a second task: a history holds the results of one")
+
+    def describe(self) -> str:
+        """What was read, and what is aimed at."""
+        study, trials = self.study, self.study.state.trials
+        done, pending, failed = (int(trials.having(state).count.sum()) for state in (DONE, PENDING, FAILED))
+        aim = "find the best" if study.objective == "best" else "do well on the way"
+        budget = (
+            "no budget"
+            if study.budget is None
+            else f"{max(study.budget - study.spent, 0):,} of {study.budget:,} left"
+        )
+        return (
+            f"{study.state.options.offered.sum():,} candidates; {self.count or 'trials'}: {done:,} with results, "
+            f"{pending:,} pending, {failed:,} failed; {budget}.\n"
+            f"Aim: {study.direction} {self.reward}, objective={study.objective} ({aim}). Intervals are 90%."
+        )
+
+    @cached_property
+    def _summary(self) -> pd.DataFrame:
+        summary = self.study.summary()
+        return summary.sort_values(summary.columns[-1], kind="stable")
+
+    def summary(self) -> pd.DataFrame:
+        """The study's summary, best first."""
+        return self._summary.rename(columns={name: self._header[name] for name in self.inputs})
+
+    @property
+    def expected_loss(self) -> float:
+        return float(self._summary.iloc[:, -1].min())
+
+    def verdict(self) -> str:
+        if not len(self.study.state.trials.having(DONE)):
+            return "No results yet."
+        leader, best = self._summary.iloc[0], self.study.best()
+        unit = f" for each of the {self.count}" if self.count else ""
+        loss = f"{self.expected_loss:.3g} {self.reward}{unit}"
+        lines = [
+            f"Best so far: {self._named(best.params)}, with mean {best.mean:.4g} ({best.low:.4g} to {best.high:.4g}).",
+            f"Stopping now, with {self._named(leader)}, is expected to lose {loss}.",
+        ]
+        return "\n".join(lines)
+
+    def _named(self, params: Any) -> str:
+        return ", ".join(
+            f"{name}={params[name]!r}" if isinstance(params[name], str) else f"{name}={params[name]:g}"
+            for name in self.inputs
+        )
+
+    def next(self, batch: int | None, minimum_share: float) -> tuple[pd.DataFrame, str]:
+        """The next batch, with blank results, and a line to introduce it."""
+        try:
+            rows, note = (
+                self._split(batch, minimum_share) if self.count else self._trials(batch or 1, minimum_share)
+            )
+        except Exhausted as error:
+            rows, note = pd.DataFrame(), f"Nothing more to suggest: {error}."
+        if (
+            self.task
+            and self._table is not None
+            and self.task in self._table
+            and len(self._table)
+            and len(rows)
+        ):
+            rows[self.task] = max(self._table.labels(self.task, blank=True).categories)
+        return rows.reindex(columns=list(self._header)).rename(columns=self._header), note
+
+    def _split(self, batch: int | None, minimum_share: float) -> tuple[pd.DataFrame, str]:
+        study = self.study
+        if batch is None:
+            raise ValueError(f"give batch=N: the number of {self.count} to split between the arms next")
+        if study.planner is not None:
+            raise ValueError("a planner chooses single trials; traffic is split without one")
+        pulls = batch if study.budget is None else min(batch, max(study.budget - study.spent, 1))
+        split = study.allocate(pulls, minimum_share=minimum_share).rename(self.count)
+        return split.reset_index(), f"Next, split {pulls:,} {self.count}:"
+
+    def _trials(self, batch: int, minimum_share: float) -> tuple[pd.DataFrame, str]:
+        if minimum_share:
+            raise ValueError("minimum_share is for splitting traffic, which needs data.count")
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # the note says so instead
+            trials = self.study.ask(batch)
+        note = "Next, try:" if len(trials) == batch else f"Only {len(trials)} more can be suggested:"
+        return pd.DataFrame([trial.params for trial in trials]), note
+
+    def readable(self, batch: pd.DataFrame) -> pd.DataFrame:
+        """`batch` without the columns that are left blank."""
+        return batch.dropna(axis=1, how="all")
+
+    def set_aside(self, path: Path) -> Path | None:
+        """Give an earlier next.csv a name of its own, if results may have been typed into it."""
+        if not path.is_file():
+            return None
+        with suppress(ValueError):  # a file that this campaign cannot read is kept too
+            if not any(read_table(path, [str(self.reward)]).labels(str(self.reward), blank=True).categories):
+                return None
+        return path.replace(path.with_stem(f"next-{hashlib.sha256(path.read_bytes()).hexdigest()[:8]}"))

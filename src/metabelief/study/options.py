@@ -1,0 +1,209 @@
+"""The rows that a study knows of: its candidates, and any other point that was tried."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_float_dtype, is_numeric_dtype
+from scipy.spatial import KDTree
+
+from metabelief.beliefs.base import Belief
+from metabelief.core.limits import check_limit
+from metabelief.logs.encoding import Encoding, Levels
+from metabelief.logs.table import label, read_table
+from metabelief.study.space import SearchSpace, is_number
+from metabelief.study.surrogate import Surrogate
+
+LISTED_UP_TO = 5_000  # a space with no more points than this is searched as a table
+_SAME = 1e-7  # of an input's range; a spreadsheet saves fewer digits than it was given
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    surrogate: Surrogate
+    space: SearchSpace | None
+    frame: pd.DataFrame
+    offered: np.ndarray  # [rows] flags: which are candidates
+
+    @classmethod
+    def of_space(cls, surrogate: Surrogate, space: SearchSpace) -> Self:
+        if space.size <= LISTED_UP_TO:
+            frame = space.every_point()
+        elif surrogate.bandit:
+            raise ValueError(f"{surrogate.model} is a model of separate arms: give candidates, not a space")
+        else:
+            frame = space.decode(np.zeros((1, len(space.inputs))))
+        options = cls(surrogate, space, frame, np.ones(len(frame), bool)).checked()
+        return replace(options, frame=frame[:0], offered=np.zeros(0, bool)) if options.endless else options
+
+    @classmethod
+    def of_candidates(cls, surrogate: Surrogate, candidates: Any) -> Self:
+        frame = candidate_frame(surrogate, candidates)
+        return cls(surrogate, None, frame, np.ones(len(frame), bool)).checked()
+
+    def checked(self) -> Self:
+        """Itself, once the model has accepted its rows."""
+        check_limit("arms" if self.surrogate.bandit else "candidates", len(self.frame))
+        if not len(self.start[1]):
+            raise ValueError("there are no candidates")
+        if self.surrogate.bandit:
+            repeated = np.flatnonzero(self.twin != np.arange(len(self.frame)))
+            if len(repeated):
+                raise ValueError(f"the arm {self.params(repeated[:1])[0]} is among the candidates twice")
+        return self
+
+    @property
+    def endless(self) -> bool:
+        """Whether suggestions come from the space itself, and not from a list of its points."""
+        return self.space is not None and self.space.size > LISTED_UP_TO
+
+    @cached_property
+    def encoding(self) -> Encoding:
+        return self.space.encoding if self.space else self.surrogate.encoding(self.frame)
+
+    @cached_property
+    def start(self) -> tuple[Belief, np.ndarray]:
+        """The belief before any result, and each row's action."""
+        return self.surrogate.start(self.frame, self.encoding, self._points)
+
+    @cached_property
+    def _points(self) -> np.ndarray:
+        return self.encoding.encode(self.frame)
+
+    @cached_property
+    def twin(self) -> np.ndarray:
+        """[rows] the first row with the same inputs."""
+        return _first_alike(self._points)
+
+    @cached_property
+    def _index(self) -> tuple[np.ndarray, KDTree]:
+        firsts = np.unique(self.twin)
+        return firsts, KDTree(self._points[firsts], balanced_tree=False)
+
+    def params(self, rows: np.ndarray) -> list[dict[str, Any]]:
+        columns = [values.to_numpy()[rows].tolist() for _, values in self.frame.items()]
+        return [dict(zip(self.frame.columns, values, strict=True)) for values in zip(*columns, strict=True)]
+
+    def labels(self) -> pd.Index:
+        """The candidates' inputs, as an index."""
+        inputs = self.frame.loc[self.offered, list(self.encoding.columns)]
+        return pd.MultiIndex.from_frame(inputs) if inputs.shape[1] > 1 else pd.Index(inputs.iloc[:, 0])
+
+    def find(self, points: np.ndarray) -> np.ndarray:
+        """The first row with each of these encoded inputs, or −1."""
+        firsts, tree = self._index
+        nearest = tree.query(points, p=np.inf, distance_upper_bound=_SAME)[1]
+        return np.append(firsts, -1)[nearest]
+
+    def undeclared(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
+        """For each input that has levels, flags on the rows whose level is not one of them."""
+        flags = {}
+        for name, kind in self.encoding.columns.items():
+            if isinstance(kind, Levels):
+                flags[name] = kind.declaring(frame[name]).encode(name, frame[name]) >= len(kind.names)
+        return flags
+
+    def including(self, frame: pd.DataFrame) -> tuple[Self, np.ndarray]:
+        """These options with the rows of `frame` among them, and the first row that matches each."""
+        points = self.encoding.encode(frame)
+        rows = self.find(points)
+        new = np.flatnonzero(rows < 0)
+        if not len(new):
+            return self, rows
+        firsts, place = np.unique(_first_alike(points[new]), return_inverse=True)
+        rows[new] = len(self.frame) + place
+        grown = self.extended(frame if len(firsts) == len(frame) else frame.iloc[new[firsts]], offered=False)
+        if self.space:  # its encoding is fixed, so the rows that were there need not be encoded again
+            vars(grown)["_points"] = np.concatenate([self._points, points[new[firsts]]])
+        return grown.checked(), rows
+
+    def extended(self, frame: pd.DataFrame, *, offered: bool) -> Self:
+        if not self.space:
+            frame = plain(frame.reindex(columns=self.frame.columns))
+            numeric = [name for name, kind in self.encoding.columns.items() if not isinstance(kind, Levels)]
+            frame[numeric] = frame[numeric].apply(pd.to_numeric)
+        joined = pd.concat([self.frame, frame], ignore_index=True)
+        return replace(self, frame=joined, offered=np.append(self.offered, np.full(len(frame), offered)))
+
+    def offering(self, candidates: Any) -> Self:
+        """These options with more candidates."""
+        if self.space:
+            raise ValueError("a study over a space has no list of candidates to add to")
+        frame = candidate_frame(self.surrogate, candidates, list(self.encoding.columns))
+        self.encoding.declaring(frame).encode(frame)
+        grown = self.extended(frame, offered=True)
+        twins = grown.twin[len(self.frame) :]
+        tried = np.isin(twins, np.flatnonzero(~self.offered))  # these have a row already
+        offered = grown.offered.copy()
+        offered[twins[tried]] = True
+        keep = np.append(np.ones(len(self.frame), bool), ~tried)
+        return replace(self, frame=grown.frame[keep].reset_index(drop=True), offered=offered[keep]).checked()
+
+
+def _first_alike(points: np.ndarray) -> np.ndarray:
+    rows = np.ascontiguousarray(points + 0.0).view(f"V{8 * points.shape[1]}")  # adding zero turns −0 into 0
+    _, firsts, group = np.unique(rows.ravel(), return_index=True, return_inverse=True)
+    return firsts[group]
+
+
+def as_frame(rows: Any, inputs: list[str]) -> pd.DataFrame:
+    """Rows given as a frame, dicts, tuples or, where there is one input, its values."""
+    if isinstance(rows, pd.DataFrame):
+        return rows.rename(columns=str)
+    if isinstance(rows, dict):
+        return pd.DataFrame(rows if all(np.ndim(values) for values in rows.values()) else [rows])
+    rows = [rows] if isinstance(rows, str) or not np.iterable(rows) else list(rows)
+    if all(isinstance(row, dict) for row in rows):
+        return pd.DataFrame(rows, columns=None if rows else inputs)
+    table = np.array(rows, object).reshape(len(rows), -1)
+    if table.shape[1] != len(inputs):
+        raise ValueError(f"a row needs a value for each of {inputs}; got {rows[0]!r}")
+    return pd.DataFrame(table, columns=inputs).infer_objects()
+
+
+def candidate_frame(surrogate: Surrogate, given: Any, inputs: list[str] | None = None) -> pd.DataFrame:
+    """Candidates from a file, a frame, an array or a list."""
+    layout = surrogate.layout
+    if given is None:
+        return plain(surrogate.known_candidates())
+    if inputs is None and layout:
+        inputs = list(layout.action or [str(layout.arm)])
+    if isinstance(given, Path) or (isinstance(given, str) and Path(given).suffix and Path(given).is_file()):
+        table = read_table(given, inputs or [], others=True)
+        given = table.frame()
+        if layout and layout.encoding:
+            given[inputs] = layout.encoding.read(table)
+    elif isinstance(given, str) and inputs is None:
+        raise ValueError(f"no such file: {given}")
+    if inputs is None:
+        width = given.shape[1] if isinstance(given, np.ndarray) and given.ndim == 2 else 0
+        inputs = [f"x{column}" for column in range(width)] or [str(getattr(given, "name", None) or "arm")]
+    check_limit("candidates", len(given) if hasattr(given, "__len__") else 1)
+    frame = as_frame(given, inputs)
+    if frame.empty:
+        raise ValueError("there are no candidates")
+    if not frame.columns.is_unique:
+        raise ValueError(
+            f"the candidates have two columns named {frame.columns[frame.columns.duplicated()][0]!r}"
+        )
+    return plain(frame)
+
+
+def plain(frame: pd.DataFrame) -> pd.DataFrame:
+    """A copy that JSON holds exactly: every column has int64s, float64s, or text and other plain values."""
+    columns = {}
+    for name, values in frame.reset_index(drop=True).infer_objects().items():
+        if is_numeric_dtype(values) and values.dtype.kind != "b":
+            if is_float_dtype(values) and values.to_numpy().itemsize < 8:
+                values = values.astype(str).astype(np.float64)  # as it prints: 0.1, not 0.10000000149
+            columns[name] = values.astype(
+                np.float64 if is_float_dtype(values) or values.hasnans else np.int64
+            )
+        else:
+            codes, distinct = pd.factorize(values)
+            cells = [v if isinstance(v, str | bool) or is_number(v) else label(v) for v in distinct.tolist()]
+            columns[name] = pd.Series(np.array([*cells, None], object)[codes], dtype=object)
+    return pd.DataFrame(columns)

@@ -1,0 +1,132 @@
+"""Results as users give them: for trials, ids, params or the rows of a table."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from metabelief.core.arrays import numbers
+from metabelief.logs.table import Table, label, read_table
+from metabelief.study.options import Options, as_frame
+from metabelief.study.trials import DONE, FAILED, PENDING, Trial
+
+_WORDS = {"": np.nan, "pending": np.nan, "failed": np.nan}
+_SUCCESSES = "is not a whole number from 0 to the count, as this model's outcomes are successes"
+
+
+@dataclass(frozen=True)
+class Results:
+    """Checked columns. Each result names either a trial, in `ids`, or its `inputs`."""
+
+    ids: np.ndarray | None
+    inputs: pd.DataFrame | None
+    state: np.ndarray
+    value: np.ndarray
+    count: np.ndarray | None  # None where the trial's own count, or else 1, is meant
+
+
+def read_results(options: Options, trials: Any, value: Any, count: Any, failed: Any, pending: Any) -> Results:
+    """The arguments of `Study.tell`."""
+    names = list(options.encoding.columns)
+    layout = options.surrogate.layout
+    if isinstance(trials, pd.DataFrame | Path):
+        if isinstance(value, str) or (value is None and not np.any(failed) and not np.any(pending)):
+            value = value or (layout.reward if layout else "value")
+            count = count if count is not None else layout and layout.count
+            if not isinstance(count, str | None):
+                raise ValueError("where `value` names a column, `count` must name one too")
+            table = read_table(trials, [*names, value, *filter(None, [count])], ["count", "state"])
+            return table_results(options, table, value, count or _own(table, "count", [*names, value]))
+        trials = options.encoding.read(read_table(trials, names))
+    ids = _ids(trials)
+    inputs = None if ids is not None else as_frame(dict(trials) if _is_row(trials, names) else trials, names)
+    size = len(inputs if ids is None else ids)  # type: ignore[arg-type]
+    state = np.where(
+        _column("failed", failed, size), FAILED, np.where(_column("pending", pending, size), PENDING, DONE)
+    )
+    done, values = state == DONE, np.full(size, np.nan)
+    if done.any():
+        if value is None:
+            raise ValueError("give the result as `value`, or say failed=True or pending=True")
+        given = np.array(value.tolist() if hasattr(value, "tolist") else value, object).reshape(-1)
+        if len(given) != size:
+            raise ValueError(f"there are {size} trial(s) but {len(given)} value(s)")
+        if pd.isna(given[done]).any():
+            raise ValueError("value is NaN or missing: if the trial failed, say failed=True")
+        values[done] = numbers("value", given[done]).numpy()
+    counts = None if count is None else _column("count", count, size)
+    if counts is not None and ((counts < 0) | (counts % 1 > 0) | (counts > 2**53)).any():
+        raise ValueError(f"count must be a whole number, 0 or more; got {count!r}")
+    return Results(ids, inputs, state, values, None if counts is None else counts.astype(np.int64))
+
+
+def table_results(options: Options, table: Table, reward: str, count: str | None) -> Results:
+    """The rows of a history. A blank result is pending, and `failed` is failed."""
+    value, words = table.numbers(reward, words=_WORDS), _says(table, reward, "failed")
+    if _own(table, "state", [*options.encoding.columns, reward]):
+        words |= _says(table, "state", "failed")
+    state = np.where(words, FAILED, np.where(np.isnan(value), PENDING, DONE))
+    counts = np.ones(len(table))
+    if count:
+        counts = table.counts(count, words={"": np.nan})
+        table.refuse(np.isnan(counts) & (state == DONE), count, "is no count, yet the row has a result")
+        table.refuse(counts > 2**53, count, "is too large")
+        counts = np.where(np.isnan(counts), state == FAILED, counts)
+        table.refuse((counts == 0) & (np.abs(value) > 0), reward, f"cannot come from 0 {count}")
+    if options.surrogate.successes:
+        advice = (
+            f"is more than the row's {count}"
+            if count
+            else "is more than 1, and no column of counts was named"
+        )
+        table.refuse(value > counts, reward, advice)
+        table.refuse((value < 0) | (value % 1 > 0), reward, _SUCCESSES)
+    inputs = options.encoding.read(table)
+    for name, unknown in options.undeclared(inputs).items():
+        table.refuse(unknown, name, "is not among the candidates: correct it, or add it to them")
+    return Results(None, inputs, state, np.where(state == DONE, value, np.nan), counts.astype(np.int64))
+
+
+def check_outcomes(options: Options, value: np.ndarray, count: np.ndarray) -> None:
+    wrong = (count == 0) & (np.abs(value) > 0)
+    if wrong.any():
+        raise ValueError(
+            f"value {value[wrong][0]:g} cannot come from a count of 0: a value is the sum over its pulls"
+        )
+    wrong = (value < 0) | (value > count) | (value % 1 > 0)
+    if options.surrogate.successes and wrong.any():
+        raise ValueError(f"value {value[wrong][0]:g}, with count {count[wrong][0]}, {_SUCCESSES}")
+
+
+def _own(table: Table, column: str, taken: list[str]) -> str | None:
+    """`column`, if the table has it in the sense of `Study.trials`."""
+    return column if column in table and column not in taken else None
+
+
+def _says(table: Table, column: str, word: str) -> np.ndarray:
+    cells = table.labels(column, blank=True)
+    return np.array([label(cell).lower() == word for cell in cells.categories], bool)[cells.codes]
+
+
+def _is_row(given: Any, names: list[str]) -> bool:
+    return isinstance(given, pd.Series) and all(name in given.index for name in names)
+
+
+def _ids(given: Any) -> np.ndarray | None:
+    """The ids of trials or of whole numbers; None for anything else. An index holds labels, never ids."""
+    if isinstance(given, pd.DataFrame | pd.Index | pd.Series | dict | str):
+        return None
+    items = [
+        item.id if isinstance(item, Trial) else item for item in (given if np.iterable(given) else [given])
+    ]
+    whole = all(isinstance(item, int | np.integer) and not isinstance(item, bool) for item in items)
+    return np.array(items, np.int64) if whole else None
+
+
+def _column(name: str, given: Any, size: int) -> np.ndarray:
+    column = numbers(name, given).numpy()
+    if column.ndim and column.shape != (size,):
+        raise ValueError(f"there are {size} trial(s) but {name} has shape {list(column.shape)}")
+    return np.broadcast_to(column, size)

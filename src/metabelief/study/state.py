@@ -1,0 +1,92 @@
+"""All that a study knows, and the belief that follows from it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from metabelief.beliefs.base import Belief
+from metabelief.study.options import Options
+from metabelief.study.results import Results, check_outcomes
+from metabelief.study.trials import DONE, FAILED, PENDING, STATES, Trials
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """Immutable, so that a call that is refused changes nothing."""
+
+    options: Options
+    trials: Trials
+
+    @property
+    def actions(self) -> np.ndarray:
+        """Each row's action, as the belief takes it."""
+        return self.options.start[1]
+
+    @cached_property
+    def belief(self) -> Belief:
+        """Built from the trials alone, so that a study that is loaded has the very same one."""
+        return self.informed(*self.options.start)
+
+    def informed(self, belief: Belief, actions: np.ndarray) -> Belief:
+        """`belief` after every result."""
+        done = self.trials.having(DONE)
+        if not len(done):
+            return belief
+        gain = self.options.surrogate.gain(done.value, done.count)
+        return belief.update(action=actions[done.row], reward=gain, count=done.count)
+
+    def pulls(self, state: int) -> np.ndarray:
+        """[rows] the pulls in that state."""
+        return self.trials.having(state).pulls(len(self.options.frame))
+
+    @cached_property
+    def broken(self) -> np.ndarray:
+        """[rows] flags: these inputs have failed, and have never given a result."""
+        failed, done = (self.trials.having(state).row for state in (FAILED, DONE))
+        if not len(failed):
+            return np.zeros(len(self.options.frame), bool)
+        twin = self.options.twin
+        return np.isin(twin, twin[failed]) & ~np.isin(twin, twin[done])
+
+    def told(self, results: Results) -> Self:
+        """The state after `results`, once the model has accepted them."""
+        options, count = self.options, results.count
+        if results.inputs is not None:
+            options, rows = options.including(
+                options.space.check(results.inputs) if options.space else results.inputs
+            )
+            count = np.ones(len(rows), np.int64) if count is None else count
+            trials = self.trials.settled(Trials(rows, results.state, results.value, count), options.twin)
+        else:
+            assert results.ids is not None
+            asked = self.trials[self._open(results.ids)]
+            count = asked.count if count is None else count
+            trials = self.trials.amended(results.ids, Trials(asked.row, results.state, results.value, count))
+        check_outcomes(options, results.value, count)
+        return replace(self, options=options, trials=trials).checked()
+
+    def checked(self) -> Self:
+        _ = self.belief  # the belief refuses what its model cannot take, such as too many observations
+        return self
+
+    def check_ids(self, ids: np.ndarray) -> None:
+        unknown = (ids < 0) | (ids >= len(self.trials))
+        if unknown.any():
+            raise ValueError(
+                f"there is no trial {ids[unknown][0]}: a whole number is a trial's id. "
+                "To name inputs, give a dict of them"
+            )
+
+    def _open(self, ids: np.ndarray) -> np.ndarray:
+        self.check_ids(ids)
+        if len(np.unique(ids)) < len(ids):
+            raise ValueError("a trial is named twice; to record a repeat, tell its params")
+        closed = ids[self.trials.state[ids] != PENDING]
+        if len(closed):
+            raise ValueError(
+                f"trial {closed[0]} is already {STATES[self.trials.state[closed[0]]]}: "
+                "reopen it to correct it, or tell its params to record a repeat"
+            )
+        return ids

@@ -1,0 +1,253 @@
+"""A live experiment: ask what to try, and tell what came of it."""
+
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+
+from metabelief.beliefs.base import Belief
+from metabelief.core.arrays import whole
+from metabelief.core.limits import check_limit
+from metabelief.core.seeds import generator
+from metabelief.model.model import Model
+from metabelief.planners import base as planners
+from metabelief.study import estimates, record
+from metabelief.study.options import Options, as_frame
+from metabelief.study.results import Results, read_results
+from metabelief.study.space import SearchSpace
+from metabelief.study.state import State
+from metabelief.study.suggestions import Request
+from metabelief.study.surrogate import Surrogate
+from metabelief.study.trials import PENDING, STATES, Trial, Trials
+
+_OPEN_ENDED = 10  # with no budget, plan as if the study were a tenth done
+
+
+class Exhausted(ValueError):
+    """There is nothing left to suggest. The study keeps its results."""
+
+
+class Study:
+    """Suggests trials over a `space` or a table of `candidates`, and learns from their results.
+
+    Args:
+        space: each input's name, and its `Real`, `Integer` or list of choices.
+        candidates: a DataFrame, a file, an array or a list of arms. A model trained on logs has its own.
+        model: a shipped model's name, a folder or a Model.
+        direction: "maximize" or "minimize". A model trained on logs stores it; a bandit's model maximises.
+        objective: "best" looks for the best action; "total" earns as much as it can on the way.
+        budget: all pulls, those that are made, pending or failed included.
+        planner: a name or a Planner, in place of the one that suits the problem.
+        repeat: whether a candidate may be tried again. By default only arms may, or if the objective is "total".
+    """
+
+    def __init__(
+        self,
+        *,
+        space: dict[str, Any] | None = None,
+        candidates: Any = None,
+        model: str | Path | Model = "functions",
+        direction: Literal["maximize", "minimize"] | None = None,
+        objective: Literal["best", "total"] = "best",
+        budget: int | None = None,
+        planner: str | planners.Planner | None = None,
+        repeat: bool | None = None,
+        seed: int = 0,
+    ) -> None:
+        if space is not None and candidates is not None:
+            raise ValueError("give a space or candidates, not both")
+        if objective not in ("best", "total"):
+            raise ValueError(f"objective must be 'best' or 'total'; got {objective!r}")
+        surrogate = Surrogate(model, direction)
+        self.objective, self.budget, self.seed = objective, budget, whole("seed", seed, 0)
+        self.planner = None if planner is None else planners.planner(planner)
+        self.repeat = surrogate.bandit or objective == "total" if repeat is None else bool(repeat)
+        if space is None:
+            options = Options.of_candidates(surrogate, candidates)
+        else:
+            options = Options.of_space(surrogate, SearchSpace(space))
+        self.state = State(options, Trials.pending([]))
+        self._digests: dict[Path, str] = {}
+
+    @property
+    def budget(self) -> int | None:
+        """Raise it to go on with a study whose budget is spent."""
+        return self._budget
+
+    @budget.setter
+    def budget(self, pulls: int | None) -> None:
+        self._budget = None if pulls is None else whole("budget", pulls)
+
+    @property
+    def direction(self) -> str:
+        return self.state.options.surrogate.direction
+
+    @property
+    def belief(self) -> Belief:
+        """The posterior, over the model's own actions and over gains, which are always to be maximised."""
+        return self.state.belief
+
+    @property
+    def spent(self) -> int:
+        """The pulls that are made, pending or failed."""
+        return int(self.state.trials.count.sum())
+
+    def ask(self, n: int = 1, *, count: int = 1, allowed: Any = None) -> list[Trial]:
+        """The next `n` trials, each of `count` pulls. They are pending until they are told.
+
+        `allowed` limits this call to some candidates: their labels or rows, or a flag for each. If fewer than
+        `n` are left, it returns those with a warning; if none are, it raises `Exhausted`.
+        """
+        check_limit("batch", whole("n", n), "To split many pulls between arms, use allocate.")
+        request = self._request(n * whole("count", count), allowed, "ask")
+        size = min(n, request.remaining // count)
+        if not size:
+            raise Exhausted(
+                f"only {request.remaining:,} pulls of the budget are left, and a trial has {count:,}"
+            )
+        options, rows = request.trials(size, count)
+        if len(rows) < n:
+            warnings.warn(f"only {len(rows)} of the {n} trials asked for are left to suggest", stacklevel=2)
+        first = len(self.state.trials)
+        self.state = State(options, self.state.trials + Trials.pending(rows, count))
+        places = [None] * len(rows) if options.space else (options.offered.cumsum() - 1)[rows].tolist()
+        made = zip(options.params(rows), places, strict=True)
+        return [Trial(first + index, params, place, count) for index, (params, place) in enumerate(made)]
+
+    def allocate(self, pulls: int, *, minimum_share: float = 0.0, allowed: Any = None) -> pd.Series:
+        """How to split the next `pulls` between the candidates, in their order. It records nothing."""
+        if self.state.options.endless:
+            raise ValueError("allocate splits pulls between candidates; over a continuous space, use ask")
+        request = self._request(whole("pulls", pulls), allowed, "allocate")
+        if pulls > request.remaining:
+            raise Exhausted(f"{pulls:,} pulls are more than the {request.remaining:,} left of the budget")
+        options = self.state.options
+        return pd.Series(request.split(pulls, minimum_share)[options.offered], options.labels(), name="pulls")
+
+    def _request(self, pulls: int, allowed: Any, call: str) -> Request:
+        state, spent = self.state, self.spent
+        remaining = _OPEN_ENDED * (spent + pulls) - spent if self.budget is None else self.budget - spent
+        if remaining <= 0:
+            raise Exhausted(f"the budget of {self.budget:,} is spent: take the best, or raise the budget")
+        candidates = state.options.offered & ~state.broken if allowed is None else self._flags(allowed)
+        if call == "ask" and not self.repeat:
+            candidates = candidates & (state.trials.pulls(len(candidates)) == 0)
+        if not candidates.any() and not state.options.endless:
+            which = "candidate" if allowed is None else "allowed candidate"
+            raise Exhausted(f"the space is exhausted: every {which} has been tried, is pending or has failed")
+        rng = generator(self.seed, call, len(state.trials))
+        return Request(state, candidates, self.objective, remaining, self.planner, self.repeat, rng)
+
+    def _flags(self, allowed: Any) -> np.ndarray:
+        options = self.state.options
+        if options.endless:
+            raise ValueError("`allowed` picks among candidates, and this study has a continuous space")
+        flags = np.zeros(len(options.frame), bool)
+        if np.asarray(allowed).dtype == bool and np.ndim(allowed) == 1:
+            if len(allowed) != options.offered.sum():
+                raise ValueError(f"allowed has {len(allowed)} flags for {options.offered.sum()} candidates")
+            flags[options.offered] = np.asarray(allowed)
+        else:
+            frame = as_frame(allowed, list(options.encoding.columns))
+            rows = options.find(options.encoding.encode(frame))
+            if (rows < 0).any():
+                raise ValueError(
+                    f"allowed names {frame[rows < 0].iloc[0].to_dict()}, which is not a candidate"
+                )
+            flags = np.isin(options.twin, rows) & options.offered
+        if not flags.any():
+            raise ValueError("allowed leaves no candidate")
+        return flags
+
+    def tell(
+        self, trials: Any, value: Any = None, *, count: Any = None, failed: Any = False, pending: Any = False
+    ) -> None:
+        """Record results, in any order. Either all of them are recorded or none is.
+
+        Args:
+            trials: a Trial, its id, a dict of params or an arm's label; a list of any of these; or a DataFrame.
+            value: the result of each; with `count`, the sum over that many pulls. For a DataFrame, `value` and
+                `count` may name its columns, in which a blank is pending and `failed` is failed.
+            failed: it gave no result, and later suggestions keep away from it.
+            pending: it is under way, though this study did not suggest it.
+        """
+        if not isinstance(trials, Results):
+            trials = read_results(self.state.options, trials, value, count, failed, pending)
+        self.state = self.state.told(trials)
+
+    def reopen(self, trial: Trial | int) -> None:
+        """Make a trial pending again, so that a wrong result can be told anew."""
+        ids = np.array([trial.id if isinstance(trial, Trial) else whole("trial", trial, 0)])
+        self.state.check_ids(ids)
+        trials = self.state.trials
+        waiting = Trials.pending(trials.row[ids], trials.count[ids[0]])
+        self.state = replace(self.state, trials=trials.amended(ids, waiting))
+
+    def add_arms(self, candidates: Any) -> None:
+        """Add candidates after the present ones. Every result so far is kept."""
+        self.state = replace(self.state, options=self.state.options.offering(candidates)).checked()
+
+    def best(self, level: float = 0.9) -> estimates.Best:
+        """The tried point with the best posterior mean, with an interval that holds it with chance `level`."""
+        return estimates.best(self.state, level, generator(self.seed, "summary"))
+
+    def summary(self, level: float = 0.9) -> pd.DataFrame:
+        """One row for each candidate and each other point tried, with what is believed of it.
+
+        `mean`, `low` and `high` describe its mean result. `p_best` is its chance of being the best of these
+        rows, and `expected_loss` is what is lost, for each pull, by stopping now and settling on it.
+        """
+        statistics = estimates.summary(self.state, level, generator(self.seed, "summary"))
+        return _beside(self.state.options.frame, statistics)
+
+    def trials(self) -> pd.DataFrame:
+        """Every trial, by id: its params, `value`, `count` and `state`."""
+        trials = self.state.trials
+        inputs = self.state.options.frame.iloc[trials.row].reset_index(drop=True)
+        results = pd.DataFrame(
+            {"value": trials.value, "count": trials.count, "state": np.array(STATES)[trials.state]}
+        )
+        return _beside(inputs, results).rename_axis("id")[(trials.count > 0) | (trials.state != PENDING)]
+
+    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
+        """Write one JSON file, whole or not at all. It refuses to replace trials that it has not seen."""
+        path = Path(path).expanduser().resolve()
+        settings = {name: getattr(self, name) for name in ("objective", "budget", "repeat", "seed")}
+        content = record.Record.of(self.state, path, self.planner, **settings)
+        record.write(content, path, self._digests.get(path), overwrite)
+        self._digests[path] = content.digest
+
+    @classmethod
+    def load(
+        cls,
+        path: str | Path,
+        *,
+        model: str | Path | Model | None = None,
+        planner: str | planners.Planner | None = None,
+    ) -> Self:
+        """A saved study, which goes on as it would have. `model` and `planner` replace those that it names."""
+        path = Path(path).expanduser().resolve()
+        content, study = record.read(path), cls.__new__(cls)
+        study.objective, study.budget, study.seed = content.objective, content.budget, content.seed
+        study.repeat, study._digests = content.repeat, {path: content.digest}
+        try:
+            planner = content.planner.open() if content.planner and planner is None else planner
+            study.planner = None if planner is None else planners.planner(planner)
+            study.state = content.state(path, model)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"the study in {path} cannot be opened: {error}") from None
+        return study
+
+    def __repr__(self) -> str:
+        return (
+            f"Study({self.direction}, objective={self.objective!r}, spent={self.spent}, budget={self.budget})"
+        )
+
+
+def _beside(inputs: pd.DataFrame, ours: pd.DataFrame) -> pd.DataFrame:
+    """Where an input has the name of one of our columns, ours gets a trailing underscore."""
+    renamed = ours.rename(columns={name: f"{name}_" for name in inputs.columns})
+    return pd.concat([inputs.infer_objects(), renamed], axis=1)

@@ -1,0 +1,154 @@
+"""One request for trials, or for a split of traffic, put to the planner that fits the study's belief."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import torch
+
+from metabelief.beliefs.features import FeatureBelief
+from metabelief.beliefs.tabular import TabularBelief
+from metabelief.core.limits import LIMITS
+from metabelief.core.problem import Problem
+from metabelief.core.rules import Rules
+from metabelief.planners.arms import BanditArms
+from metabelief.planners.base import Planner, planner
+from metabelief.planners.points import choose, propose
+from metabelief.study.allocation import Standing, allocate
+from metabelief.study.options import Options
+from metabelief.study.state import State
+from metabelief.study.trials import DONE, PENDING
+
+_SAMPLED = 2_000  # points drawn from a space whose model has a box of its own
+
+
+@dataclass(frozen=True)
+class Request:
+    state: State
+    open: np.ndarray  # [rows] flags on those that may be suggested
+    objective: Literal["best", "total"]
+    remaining: int  # pulls, these included
+    planner: Planner | None
+    repeat: bool
+    rng: np.random.Generator
+
+    def trials(self, n: int, count: int) -> tuple[Options, np.ndarray]:
+        """Up to `n` rows, each for `count` pulls, and options that hold them."""
+        options = self.state.options
+        if options.endless:
+            return self._from_space(n, count)
+        if not options.surrogate.bandit:
+            rows = np.flatnonzero(self.open)
+            return options, rows[self._choose(self.state, rows, min(n, len(rows)), count)]
+        if self.planner is None and self.repeat and (n > 1 or len(self.state.trials.having(PENDING))):
+            return options, np.repeat(np.arange(len(self.open)), self.split(n, count=count))
+        return options, self._in_turn(n if self.repeat else min(n, int(self.open.sum())), count)
+
+    def split(self, n: int, minimum_share: float = 0.0, count: int = 1) -> np.ndarray:
+        """[rows] how many of `n` blocks, each of `count` pulls, go to each."""
+        standing, split = self._standing(), np.zeros(len(self.open), np.int64)
+        split[self.open] = allocate(
+            standing._replace(noise=standing.noise / count),
+            n,
+            remaining=self.remaining // count,
+            objective=self.objective,
+            minimum_share=minimum_share,
+            pending=self.state.pulls(PENDING)[self.open] / count,
+            seed=self.rng,
+        )[0]
+        return split
+
+    def _standing(self) -> Standing:
+        belief, actions = self.state.belief, self.state.actions[self.open]
+        if isinstance(belief, FeatureBelief):
+            value, outcome = belief.value(action=actions), belief.predict(action=actions).reward
+            parts = (value.mean, value.variance, outcome.variance - value.variance)
+            return Standing(*(part.numpy()[None] for part in parts))
+        assert isinstance(belief, TabularBelief)
+        arms = BanditArms(belief, Rules.of(Problem(horizon=1, allowed=self._arms(self.open)), belief.space))
+        order = np.searchsorted(arms.open, actions)
+        return Standing(arms.mixture_mean[:, order], arms.own_variance[:, order], arms.noise[:, order])
+
+    def _arms(self, rows: np.ndarray) -> np.ndarray:
+        """Flags on rows, as flags on the belief's arms, of which there may be more."""
+        belief = self.state.belief
+        assert isinstance(belief, TabularBelief)
+        return np.isin(np.arange(belief.space.actions), self.state.actions[rows])
+
+    def _in_turn(self, n: int, count: int) -> np.ndarray:
+        """Ask a bandit planner `n` times. Whatever is pending gets an outcome drawn from the belief."""
+        belief, actions, left, rows = self.state.belief, self.state.actions, self.open.copy(), []
+        assert isinstance(belief, TabularBelief)
+        rule, waiting = self.planner or planner("auto"), self.state.pulls(PENDING)
+        for step in range(n):
+            if waiting.any():
+                belief = _imagine(belief, actions[waiting > 0], waiting[waiting > 0], self.rng)
+            horizon = min(self.remaining // count - step, LIMITS["horizon"])
+            problem = Problem(
+                horizon=horizon, objective=self.objective, block=count, allowed=self._arms(left)
+            )
+            chosen = actions == rule.start(problem, seed=self.rng).act(belief)
+            rows.append(chosen.argmax())
+            waiting, left = count * chosen, left if self.repeat else left & ~chosen
+        return np.array(rows)
+
+    def _problem(self, count: int) -> Problem:
+        horizon = len(self.state.trials) + self.remaining // count
+        return Problem(horizon=min(horizon, LIMITS["horizon"]), objective=self.objective)
+
+    def _context(self, state: State, count: int) -> dict:
+        """What both planners of points are told."""
+        return {
+            "problem": self._problem(count),
+            "step": len(state.trials),
+            "pending": state.actions[state.trials.having(PENDING).row],
+            "failed": state.actions[state.broken & (state.trials.pulls(len(state.broken)) > 0)],
+            "seed": self.rng,
+        }
+
+    def _choose(self, state: State, rows: np.ndarray, n: int, count: int) -> np.ndarray:
+        assert isinstance(state.belief, FeatureBelief)
+        return choose(self.planner, state.belief, state.actions[rows], n, **self._context(state, count))
+
+    def _from_space(self, n: int, count: int) -> tuple[Options, np.ndarray]:
+        state, space = self.state, self.state.options.space
+        assert space is not None
+        assert isinstance(state.belief, FeatureBelief)
+        if state.options.surrogate.unit_free:
+            points = propose(self.planner, state.belief, n, snap=space.snap, **self._context(state, count))
+            return state.options.including(space.decode(points))
+        pooled, rows = state.options.including(space.decode(self._sample(n)))
+        wide = replace(state, options=pooled)
+        rows = np.unique(rows if self.repeat else rows[rows >= len(state.options.frame)])
+        chosen = rows[self._choose(wide, rows, min(n, len(rows)), count)]
+        return state.options.including(pooled.frame.iloc[chosen])
+
+    def _sample(self, n: int) -> np.ndarray:
+        """Encoded points from all over the space, and more around the best results so far."""
+        options, done = self.state.options, self.state.trials.having(DONE)
+        levels = np.array(options.encoding.levels)
+        unit = self.rng.random((_SAMPLED + 2 * n, len(levels)))
+        points = np.where(levels > 0, np.floor(unit * levels), unit)
+        if not len(done):
+            return points
+        gain = options.surrogate.gain(done.value, done.count) / done.count
+        leaders = options.encoding.encode(options.frame.iloc[done.row[np.argsort(-gain)[:5]]])
+        reach = 10 ** self.rng.uniform(-2.5, -0.5, (_SAMPLED // 4, 1))
+        steps = reach * self.rng.standard_normal((len(reach), len(levels))) * (levels == 0)
+        return np.concatenate([points, self.rng.choice(leaders, len(reach)) + steps])
+
+
+def _imagine(
+    belief: TabularBelief, arms: np.ndarray, pulls: np.ndarray, rng: np.random.Generator
+) -> TabularBelief:
+    """The belief after that many pulls of those arms, in one world drawn from it."""
+    space, laws = belief.space, belief.sample_worlds(1, seed=rng).pays[0, 0].numpy()[arms]
+    if space.real:
+        return belief.update(
+            action=arms, reward=rng.normal(pulls * laws[:, 0], pulls**0.5 * laws[:, 1]), count=pulls
+        )
+    counts = rng.multinomial(pulls, laws)
+    if len(space.values) == 2:
+        return belief.update(action=arms, reward=counts @ space.values.numpy(), count=pulls)
+    rewards = space.values.repeat(len(arms)).repeat_interleave(torch.from_numpy(counts.ravel()))
+    return belief.update(action=arms.repeat(pulls), reward=rewards)
