@@ -31,9 +31,18 @@ def test_predictions_worlds_and_mixture_match_the_exact_posterior(name):
     resampled = belief.fork(3).mixture.draw(belief.space, 4000, np.random.default_rng(2))[0]
     for part in ("mean_reward", "transition"):
         truth, spread = getattr(exact.mean_world(), part)[0], getattr(reference, part).std(0)
-        error = spread * np.sqrt(1 / belief.effective_particles.item() + 1 / 4000)
-        for estimate in (belief.mean_world(), drawn, resampled):
+        for estimate, draws in ((belief.mean_world(), np.inf), (drawn, 4000), (resampled, 128)):
+            error = spread * np.sqrt(1 / belief.effective_particles.item() + 1 / draws)
             assert ((getattr(estimate, part).mean(0) - truth).abs() <= 4.5 * error + 1e-3).all()
+
+
+@pytest.mark.parametrize("name", ["hierarchical_bandit", "tied_chain"])
+def test_posterior_sds_match_the_exact_ones(name):
+    exact = mb.prior(name).exact_belief().update(**SEEN[name])
+    belief = particle_belief(name).update(**SEEN[name])
+    values = (belief.space.payoff.flatten(0, 1), belief.space.values)
+    ratio = (belief.moments(*values)[1] / exact.mixture.moments(*values)[1]).sqrt()
+    assert ((ratio - 1).abs() < 4 / (2 * belief.effective_particles).sqrt()).all()
 
 
 def test_reward_and_move_stay_tied_in_the_forecast():

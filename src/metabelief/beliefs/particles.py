@@ -3,11 +3,10 @@
 A fixed cloud of worlds is weighted by the likelihood. Alone, it ends on one world that the data contradict
 more with every step. So conjugate components run beside it, with the prior weight of a few particles: one
 that matches the cloud's moments, and the likeliest particle blurred to several widths. They take over when
-their marginal likelihood beats the cloud's, and they fade as the cloud grows.
+their marginal likelihood beats the cloud's, and they fade wherever many particles still count.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -20,13 +19,15 @@ from metabelief.beliefs.mixture import Law, Mixture
 from metabelief.beliefs.pooled import PooledBelief
 from metabelief.beliefs.tabular import Forecast
 from metabelief.core.limits import check_limit
+from metabelief.core.once import once
 from metabelief.core.tally import Tally
 from metabelief.core.worlds import Worlds
 
 _BLURS = (10.0, 300.0, 10_000.0)  # how many observations of an input a blurred particle is worth
-_MATCHED_WORTH, _BLURRED_WORTH = 8.0, 0.05  # prior weights, in particles
+_MATCHED_WORTH, _BLURRED_WORTH = 16.0, 0.05  # prior weights, in particles
+_ENOUGH = 30  # effective particles, past which those weights fall off
 _DOUBT = 1e-4  # the pseudo-count that a blurred particle gives to an outcome it rules out
-_MIXTURE_ENTRIES = 2**23  # past this many numbers, `mixture` holds a resample of the cloud
+_KEPT, _KEPT_ENTRIES = (24, 128), 2**24  # `mixture` is a resample of the cloud, smaller for a large batch
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class _Chances:
     possible: Tensor  # [inputs, outcomes] flags
     family: Family = Dirichlet()  # noqa: RUF009 (it has no state)
 
-    @cached_property
+    @once
     def _logs(self) -> Tensor:
         return self.table.clamp(min=ABSENT).log().flatten(1).T
 
@@ -48,7 +49,7 @@ class _Chances:
         doubt = _DOUBT * self.possible if strength < CERTAIN else 0
         return (centre * strength + doubt).clamp(min=ABSENT)
 
-    @cached_property
+    @once
     def matched(self) -> Tensor:
         mean, spread = self.table.mean(0), self.table.var(0, correction=0).sum(-1, keepdim=True)
         strength = (mean * (1 - mean)).sum(-1, keepdim=True) / spread.clamp(min=ABSENT) - 1
@@ -62,7 +63,7 @@ class _Normals:
     table: Tensor  # [particles, inputs, (mean, sd)]
     family: Family = NormalInverseGamma()  # noqa: RUF009 (it has no state)
 
-    @cached_property
+    @once
     def _terms(self) -> Tensor:
         mean, sd = self.table.unbind(-1)
         mean, precision = mean - self.matched[:, 0], sd**-2
@@ -81,7 +82,7 @@ class _Normals:
         worth = torch.full_like(mean, strength)
         return torch.stack([mean, worth, worth, worth * sd**2], -1)
 
-    @cached_property
+    @once
     def matched(self) -> Tensor:
         mean, sd = self.table.unbind(-1)
         noise = (sd**2).mean(0)
@@ -94,7 +95,7 @@ class Cloud:
     """[particles] draws from a prior, shared by every task and every later belief."""
 
     def __init__(self, worlds: Worlds) -> None:
-        space = worlds.space
+        space, worlds = worlds.space, worlds[_main_order(worlds)]
         self.worlds, self.size = worlds, len(worlds.moves)
         moves, pays = (part.flatten(1, 2) for part in (worlds.moves, worlds.pays))
         if space.real and not (pays[..., 1] > 0).all():
@@ -104,7 +105,7 @@ class Cloud:
             _Normals(pays) if space.real else _Chances(pays, torch.ones_like(pays[0])),
         )
 
-    @cached_property
+    @once
     def outcomes(self) -> Tensor:
         """[particles, inputs, moves, pays] joint chances of a finite outcome."""
         moves, pays = (part.table for part in self.parts)
@@ -124,8 +125,9 @@ class Cloud:
             params = [part.matched.expand(len(best), -1, -1), *(part.around(best, blur) for blur in _BLURS)]
             laws.append(Law(part.family, torch.stack(params, 2)))
         unseen = self.worlds.space.empty_tally(len(sharp))
+        need = 1 / (1 + (_ENOUGH * sharp.softmax(-1).square().sum(-1, keepdim=True)) ** -2)
         worth = sharp.new_tensor([_MATCHED_WORTH, *[_BLURRED_WORTH] * len(_BLURS)])
-        blurred = Mixture(worth.log().expand(len(sharp), -1), laws[0], laws[1], unseen)
+        blurred = Mixture((worth * need).log(), laws[0], laws[1], unseen)
         log_weight = torch.cat([sharp, blurred.log_joint(tally)], -1).log_softmax(-1)
         return log_weight[:, : self.size], replace(
             blurred, log_weight=log_weight[:, self.size :], tally=tally
@@ -153,7 +155,7 @@ class ParticleBelief(PooledBelief):
     def _select(self, index: Tensor, tasks: int | None) -> Self:
         return type(self)(self.cloud, tasks, self._tally[index])
 
-    @cached_property
+    @once
     def _weighed(self) -> tuple[Tensor, Mixture]:
         log_weight, blurred = self.cloud.weigh(self._tally)
         return log_weight.exp(), blurred
@@ -164,11 +166,11 @@ class ParticleBelief(PooledBelief):
         weight, blurred = self._weighed
         return self._public(1 / ((weight**2).sum(-1) + blurred.log_weight.exp().sum(-1) ** 2))
 
-    @cached_property
+    @once
     def mixture(self) -> Mixture:
         weight, blurred = self._weighed
         per_component = self._tally.moves.numel() + self._tally.pays.numel()
-        kept = max(_MIXTURE_ENTRIES // per_component, 64)
+        kept = int(np.clip(_KEPT_ENTRIES // per_component, *_KEPT))
         index = torch.arange(self.cloud.size).expand(self.size, -1)
         if kept < self.cloud.size:
             index = _pick(weight, (torch.arange(kept).expand(self.size, -1) + 0.5) / kept)
@@ -179,7 +181,7 @@ class ParticleBelief(PooledBelief):
             laws.append(Law(law.family, torch.cat([sharp, law.params], 2)))
         return Mixture(torch.cat([weight.log(), blurred.log_weight], -1), laws[0], laws[1], self._tally)
 
-    @cached_property
+    @once
     def _outcomes(self) -> Tensor:
         """[size, inputs, moves, pays] the predictive, as one matrix product over the cloud."""
         weight, blurred = self._weighed
@@ -195,6 +197,17 @@ class ParticleBelief(PooledBelief):
         pays = torch.eye(chance.shape[-1], dtype=torch.float64).expand(*chance.shape, -1)
         return Forecast(chance, joint / chance[..., None], pays)
 
+    def moments(self, move_values: Tensor, pay_values: Tensor) -> tuple[Tensor, Tensor]:
+        """As `Mixture.moments`, over the whole cloud and not a resample of it."""
+        (weight, blurred), (moves, pays) = self._weighed, self.cloud.parts
+        each = torch.einsum("pim,im->pi", moves.table, move_values)
+        each += pays.table[..., 0] if self.space.real else pays.table @ pay_values
+        centre, share = each.mean(0), blurred.log_weight.exp().sum(-1, keepdim=True)
+        mean, variance = _alone(blurred).moments(move_values, pay_values)
+        first = weight @ (each - centre) + share * (mean - centre)
+        second = weight @ (each - centre) ** 2 + share * (variance + (mean - centre) ** 2)
+        return centre + first, (second - first**2).clamp(min=0)
+
     def _draw(self, worlds: int, rng: np.random.Generator) -> Worlds:
         weight, blurred = self._weighed
         drawn = self.cloud.worlds[_pick(weight, torch.from_numpy(rng.random((self.size, worlds))))]
@@ -202,10 +215,23 @@ class ParticleBelief(PooledBelief):
             (torch.from_numpy(rng.random((self.size, worlds))) >= weight.sum(-1)[:, None]).nonzero().T
         )
         if len(task):
-            scaled = replace(blurred, log_weight=blurred.log_weight.log_softmax(-1))
-            others = scaled.select(task).draw(self.space, 1, rng)[:, 0]
+            others = _alone(blurred).select(task).draw(self.space, 1, rng)[:, 0]
             drawn.moves[task, world], drawn.pays[task, world] = others.moves, others.pays
         return drawn
+
+
+def _alone(blurred: Mixture) -> Mixture:
+    return replace(blurred, log_weight=blurred.log_weight.log_softmax(-1))
+
+
+def _main_order(worlds: Worlds) -> Tensor:
+    """Particles in order along their first principal axis, so that an evenly spaced resample is stratified."""
+    table = torch.cat([worlds.moves.flatten(1), worlds.pays.flatten(1)], 1)
+    table -= table.mean(0)
+    score = table @ table[0]
+    for _ in range(4):
+        score = table @ (torch.nn.functional.normalize(score, dim=0) @ table)
+    return score.argsort()
 
 
 def _pick(weight: Tensor, quantile: Tensor) -> Tensor:

@@ -64,9 +64,8 @@ class TableDomain(Domain):
     @cached_property
     def prior(self) -> TabularPrior:
         _, rewards = self.tables
-        return _row_prior(
-            self.rows, *rewards.shape, None if self.known_rewards else np.unique(rewards).tolist()
-        )
+        values = None if self.known_rewards else np.unique(rewards).tolist()
+        return _row_prior(self.rows, len(rewards), rewards.shape[1], values)
 
     @cached_property
     def truth(self) -> Worlds:
