@@ -27,6 +27,7 @@ _BLURS = (10.0, 300.0, 10_000.0)  # how many observations of an input a blurred 
 _MATCHED_WORTH, _BLURRED_WORTH = 16.0, 0.05  # prior weights, in particles
 _ENOUGH = 30  # effective particles, past which those weights fall off
 _DOUBT = 1e-4  # the pseudo-count that a blurred particle gives to an outcome it rules out
+_QUANTILES = 256  # of a real pay, in a forecast
 _KEPT, _KEPT_ENTRIES = (24, 128), 2**24  # `mixture` is a resample of the cloud, smaller for a large batch
 
 
@@ -111,6 +112,11 @@ class Cloud:
         moves, pays = (part.table for part in self.parts)
         return moves[..., None] if pays.shape[-1] == 1 else moves[..., None] * pays[..., None, :]
 
+    @once
+    def by_mean(self) -> Tensor:
+        """[inputs, particles] the particles in order of each input's mean real pay."""
+        return self.parts[1].table[..., 0].T.argsort(-1)
+
     def weigh(self, tally: Tally) -> tuple[Tensor, Mixture]:
         """The particles' log weights, [tasks, particles], and the blurred components, which weigh the rest."""
         check_limit("world entries", len(tally.moves) * self.size, "Use fewer particles or tasks.")
@@ -173,7 +179,7 @@ class ParticleBelief(PooledBelief):
         kept = int(np.clip(_KEPT_ENTRIES // per_component, *_KEPT))
         index = torch.arange(self.cloud.size).expand(self.size, -1)
         if kept < self.cloud.size:
-            index = _pick(weight, (torch.arange(kept).expand(self.size, -1) + 0.5) / kept)
+            index = _pick(weight, _even(self.size, kept))
             weight = weight.sum(-1, keepdim=True).expand(-1, kept) / kept
         laws = []
         for part, law in zip(self.cloud.parts, (blurred.moves, blurred.pays), strict=True):
@@ -191,11 +197,25 @@ class ParticleBelief(PooledBelief):
 
     def forecast(self, state: Tensor, action: Tensor) -> Forecast:
         if self.space.real:
-            return super().forecast(state, action)
+            return self._real_forecast(state * self.space.actions + action)
         joint = self._outcomes[torch.arange(self.size)[:, None], state * self.space.actions + action].mT
         chance = joint.sum(-1)  # one component for each pay keeps its tie to the move
         pays = torch.eye(chance.shape[-1], dtype=torch.float64).expand(*chance.shape, -1)
         return Forecast(chance, joint / chance[..., None], pays)
+
+    def _real_forecast(self, row: Tensor) -> Forecast:
+        """Each query gets the particles at evenly spaced quantiles of its own mean pay."""
+        (weight, blurred), (moves, pays) = self._weighed, self.cloud.parts
+        quantile = _even(self.size, _QUANTILES)
+        picked = []
+        for column in row.T:
+            order = self.cloud.by_mean[column]
+            picked.append(order.gather(1, _pick(weight.gather(1, order), quantile)))
+        place = (torch.stack(picked, 1), row[..., None])
+        sharp = moves.table[place], pays.family.predictive(pays.around(pays.table[place], CERTAIN))
+        both = (torch.cat(parts, 2) for parts in zip(sharp, blurred.predictive(row), strict=True))
+        each = weight.sum(-1, keepdim=True).expand(-1, _QUANTILES) / _QUANTILES
+        return Forecast(torch.cat([each, blurred.log_weight.exp()], -1)[:, None], *both)
 
     def moments(self, move_values: Tensor, pay_values: Tensor) -> tuple[Tensor, Tensor]:
         """As `Mixture.moments`, over the whole cloud and not a resample of it."""
@@ -232,6 +252,10 @@ def _main_order(worlds: Worlds) -> Tensor:
     for _ in range(4):
         score = table @ (torch.nn.functional.normalize(score, dim=0) @ table)
     return score.argsort()
+
+
+def _even(tasks: int, number: int) -> Tensor:
+    return (torch.arange(number).expand(tasks, -1) + 0.5) / number
 
 
 def _pick(weight: Tensor, quantile: Tensor) -> Tensor:
