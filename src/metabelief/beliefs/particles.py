@@ -7,7 +7,7 @@ their marginal likelihood beats the cloud's, and they fade wherever many particl
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -117,14 +117,18 @@ class Cloud:
         """[inputs, particles] the particles in order of each input's mean real pay."""
         return self.parts[1].table[..., 0].T.argsort(-1)
 
+    def log_likelihood(self, tally: Tally) -> Tensor:
+        """[tasks, particles]"""
+        total = torch.zeros(len(tally.moves), self.size, dtype=torch.float64)
+        for part, seen in zip(self.parts, (tally.moves, tally.pays), strict=True):
+            if seen.shape[-1] > 1:
+                total += part.log_likelihood(seen)
+        return total
+
     def weigh(self, tally: Tally) -> tuple[Tensor, Mixture]:
         """The particles' log weights, [tasks, particles], and the blurred components, which weigh the rest."""
         check_limit("world entries", len(tally.moves) * self.size, "Use fewer particles or tasks.")
-        pairs = zip(self.parts, (tally.moves, tally.pays), strict=True)
-        sharp = torch.zeros(len(tally.moves), self.size, dtype=torch.float64)
-        for part, seen in pairs:
-            if seen.shape[-1] > 1:
-                sharp += part.log_likelihood(seen)
+        sharp = self.log_likelihood(tally)
         laws = []
         for part in self.parts:
             best = part.table[sharp.argmax(-1)]
@@ -216,6 +220,14 @@ class ParticleBelief(PooledBelief):
         both = (torch.cat(parts, 2) for parts in zip(sharp, blurred.predictive(row), strict=True))
         each = weight.sum(-1, keepdim=True).expand(-1, _QUANTILES) / _QUANTILES
         return Forecast(torch.cat([each, blurred.log_weight.exp()], -1)[:, None], *both)
+
+    def log_prob(
+        self, *, action: Any, reward: Any = None, state: Any = None, next_state: Any = None, count: Any = None
+    ) -> Tensor:
+        rows = {"state": state, "action": action, "reward": reward, "next_state": next_state, "count": count}
+        new, (weight, blurred) = self.space.pool(self.space.read_history(self.tasks, **rows)), self._weighed
+        joint = [weight.log() + self.cloud.log_likelihood(new), blurred.log_joint(new)]
+        return self._public(torch.cat(joint, -1).logsumexp(-1))
 
     def moments(self, move_values: Tensor, pay_values: Tensor) -> tuple[Tensor, Tensor]:
         """As `Mixture.moments`, over the whole cloud and not a resample of it."""
