@@ -23,6 +23,10 @@ class Planner(ABC):
     @abstractmethod
     def start(self, problem: Problem, *, seed: Seed = None) -> Agent: ...
 
+    def prepare(self, belief: Belief, problem: Problem, *, seed: Seed = None) -> "Planner":
+        """This planner with its offline work done for one starting belief, so that many agents share it."""
+        return self
+
 
 def planner(name: str | Planner, /, **settings: Any) -> Planner:
     """A built-in planner by name, or your own as `file.py:Class`. A Planner passes through."""

@@ -1,0 +1,2 @@
+_target_: metabelief.planners.baselines.Greedy
+_about_: the best action if the posterior mean were the truth

@@ -1,0 +1,2 @@
+_target_: metabelief.planners.baselines.Random
+_about_: any allowed action

@@ -1,0 +1,26 @@
+"""Work spread over the processor's cores. Kernels, NumPy and torch release the GIL, so threads do."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numba
+
+Item = TypeVar("Item")
+Made = TypeVar("Made")
+
+
+def cores() -> int:
+    """The cores that this process may use, or NUMBA_NUM_THREADS where that is set."""
+    return int(numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+
+
+def spread(work: Callable[[Item], Made], items: Sequence[Item]) -> list[Made]:
+    """`work` on every item, in order. After an error or an interrupt, no further item starts."""
+    if min(cores(), len(items)) < 2:
+        return [work(item) for item in items]
+    pool = ThreadPoolExecutor(cores())
+    try:
+        return list(pool.map(work, items))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

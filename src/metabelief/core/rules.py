@@ -1,0 +1,89 @@
+"""A Problem checked against a finite space, as arrays that compiled code can read."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from metabelief.core.arrays import numbers
+from metabelief.core.problem import Problem
+from metabelief.core.tabular import Tabular
+
+
+class Rules(NamedTuple):
+    """Input `state * actions + action` has one row, as in a Tally."""
+
+    successor: np.ndarray  # [inputs, moves] the next state; 0 where there is no such move
+    payoff: np.ndarray  # [inputs, moves] the known part of the reward
+    values: np.ndarray  # [pays] the values of a finite pay
+    allowed: np.ndarray  # [states, actions]
+    terminal: np.ndarray  # [states]
+    pay_share: float  # 1, or 0 where known rewards replace the pay
+    discount: float
+    horizon: int
+    episode: int  # past the horizon where there are no episodes
+    start: int
+    real: bool
+    dense: bool  # move m leads to state m
+
+    @classmethod
+    def of(cls, problem: Problem, space: Tabular) -> Self:
+        states, actions = space.states, space.actions
+        if problem.start >= states:
+            raise ValueError(f"start {problem.start} is out of range: there are {states} states")
+        if states > 1 and (problem.block > 1 or problem.objective == "best"):
+            raise ValueError(f"block and objective='best' are for bandits, but this has {states} states")
+        terminal = _flags("terminal", problem.terminal, False, [(states,)])
+        allowed = _flags("allowed", problem.allowed, True, [(states, actions), (actions,)])
+        allowed[terminal] = True
+        if terminal[problem.start]:
+            raise ValueError(f"the starting state, {problem.start}, is terminal")
+        if not allowed.any(-1).all():
+            raise ValueError(f"no action is allowed in state {allowed.any(-1).argmin()}")
+        successor, payoff = space.successor.numpy().clip(0), space.payoff.numpy()
+        if problem.rewards is not None:
+            payoff = _known_rewards(problem.rewards, successor)
+        return cls(
+            successor=np.array(successor.reshape(space.inputs, -1), order="C"),
+            payoff=np.array(payoff.reshape(space.inputs, -1), order="C"),
+            values=space.values.numpy(),
+            allowed=allowed,
+            terminal=terminal,
+            pay_share=float(problem.rewards is None),
+            discount=float(problem.discount),
+            horizon=int(problem.horizon),
+            episode=int(problem.episode or problem.horizon + 1),
+            start=int(problem.start),
+            real=space.real,
+            dense=space.successors is None,
+        )
+
+    def resets_after(self, step: int) -> bool:
+        return (step + 1) % self.episode == 0
+
+    def episode_end(self, step: int) -> int:
+        """The first step after `step` that no action taken now bears on, in a known world."""
+        return min(self.horizon, (step // self.episode + 1) * self.episode)
+
+
+def _flags(name: str, value: Any, default: bool, shapes: list[tuple[int, ...]]) -> np.ndarray:
+    if value is None:
+        return np.full(shapes[0], default)
+    table = numbers(name, value).numpy()
+    if table.shape not in shapes or not np.isin(table, (0, 1)).all():
+        raise ValueError(
+            f"{name} must be true or false flags of shape {list(shapes[0])}; got shape {list(table.shape)}"
+            + ("" if table.shape not in shapes else " with other values")
+        )
+    return np.array(np.broadcast_to(table > 0, shapes[0]), order="C")
+
+
+def _known_rewards(rewards: Any, successor: np.ndarray) -> np.ndarray:
+    table, (states, actions, _) = numbers("rewards", rewards).numpy(), successor.shape
+    if table.shape == (states, actions):
+        return np.broadcast_to(table[..., None], successor.shape)
+    if table.shape == (states, actions, states):
+        return np.take_along_axis(table, successor, -1)
+    raise ValueError(
+        f"rewards has shape {list(table.shape)}, but must be [states, actions] = {[states, actions]} "
+        "or [states, actions, states]"
+    )

@@ -1,0 +1,124 @@
+"""Agents at play on a batch of true tasks, all in step."""
+
+import threading
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from metabelief.beliefs.tabular import TabularBelief
+from metabelief.core.arrays import indices, numbers
+from metabelief.core.history import History
+from metabelief.core.problem import Problem
+from metabelief.core.rules import Rules
+from metabelief.core.seeds import generator
+from metabelief.evaluation.plan_report import Played
+from metabelief.evaluation.tasks import Truth, best_score, earned
+from metabelief.planners.base import Agent, Planner
+from metabelief.planners.solve import known
+
+_ENTRIES = 4_000_000  # numbers in the mixtures of one agent's tasks
+_FEWEST = 32  # tasks for one agent, however large their mixtures
+
+
+@dataclass(frozen=True)
+class Match:
+    """What all the batches of one run share."""
+
+    belief: TabularBelief  # single
+    planner: Planner
+    problem: Problem
+    rules: Rules
+    marks: np.ndarray  # the step counts at which running totals are kept
+    seed: int
+    stop: threading.Event
+
+    def play(self, truth: Truth, batch: int, logged: int) -> Played:
+        """Batch number `batch`, with every step of its first `logged` tasks."""
+        problem, rules, size = self.problem, self.rules, truth.size
+        worlds = truth.known(rules, generator(self.seed, "probes", batch))
+        gaps = (
+            worlds.reward[:, rules.allowed[0]].max(-1, keepdims=True) - worlds.reward
+            if self._bandit
+            else None
+        )
+        # The tasks and their noise never depend on the belief; how many of them one agent takes does.
+        groups = [slice(at, min(at + self._group, size)) for at in range(0, size, self._group)]
+        beliefs = [self.belief.fork(group.stop - group.start) for group in groups]
+        agents = [
+            self.planner.start(problem, seed=generator(self.seed, "agent", batch, g.start)) for g in groups
+        ]
+        task, state, totals = np.arange(size), np.full(size, problem.start), np.zeros((2, size))
+        curves, log, marks = [], np.empty((4, logged, problem.horizon)), set(self.marks.tolist())
+        for step in range(problem.horizon):
+            if self.stop.is_set():
+                raise InterruptedError
+            parts = zip(agents, beliefs, groups, strict=True)
+            action = np.concatenate(
+                [self._act(agent, belief, state[group], step) for agent, belief, group in parts]
+            )
+            seen, reward = self._step(truth, state, action, generator(self.seed, "noise", batch, step))
+            beliefs = [belief.absorb(seen[group]) for belief, group in zip(beliefs, groups, strict=True)]
+            reached, weight = seen.next_state[:, 0].numpy(), problem.scored_with**step
+            totals[0] += weight * reward
+            if gaps is not None:
+                totals[1] += weight * problem.block * gaps[task, action]
+            if step + 1 in marks:
+                curves.append(totals.copy())
+            log[:, :, step] = state[:logged], action[:logged], reward[:logged], reached[:logged]
+            state = np.full(size, problem.start) if rules.resets_after(step) else reached
+        if problem.objective == "best":
+            assert gaps is not None
+            means = np.concatenate([known(belief.mean_world(), rules).reward for belief in beliefs])
+            named = np.where(rules.allowed[0], means, -np.inf).argmax(-1)
+            totals = np.stack([worlds.reward[task, named], gaps[task, named]])
+        running = np.stack(curves, -1)
+        return Played(
+            score=totals[0],
+            best=best_score(worlds, problem, rules),
+            expected_regret=totals[1] if self._bandit else None,
+            running=running[0],
+            running_regret=running[1] if self._bandit else None,
+            log=log.transpose(1, 2, 0),
+        )
+
+    @property
+    def _bandit(self) -> bool:
+        return self.belief.space.states == 1
+
+    @property
+    def _group(self) -> int:
+        space, components = self.belief.space, self.belief.mixture.log_weight.shape[1]
+        return max(_FEWEST, _ENTRIES // (space.inputs * components * (space.moves + len(space.values))))
+
+    def _act(self, agent: Agent, belief: TabularBelief, state: np.ndarray, step: int) -> np.ndarray:
+        chosen = numbers("the planner's action", agent.act(belief, state=state.copy(), step=step))
+        if chosen.shape != state.shape:
+            raise ValueError(
+                f"act must give one action a task, shape [{len(state)}]; got {list(chosen.shape)}"
+            )
+        action = indices("the planner's action", chosen, belief.space.actions).numpy()
+        barred = ~self.rules.allowed[state, action]
+        if barred.any():
+            raise ValueError(
+                f"the planner chose action {action[barred][0]}, not allowed in state {state[barred][0]}"
+            )
+        return action
+
+    def _step(
+        self, truth: Truth, state: np.ndarray, action: np.ndarray, rng: np.random.Generator
+    ) -> tuple[History, np.ndarray]:
+        """What each agent sees, [tasks, pulls], and what it earns. In a terminal state it does neither."""
+        rules, live = self.rules, ~self.rules.terminal[state]
+        # A task that has ended takes a legal step that is thrown away, so that the others' noise stays the same.
+        asked = (
+            np.where(live, state, rules.start),
+            np.where(live, action, rules.allowed[rules.start].argmax()),
+        )
+        pulls = [truth.step(*asked, rng) for _ in range(self.problem.block)]
+        reward = sum(earned(rules, *asked, *pull) for pull in pulls) * live
+        paid, reached = (np.stack(part, 1) for part in zip(*pulls, strict=True))
+        ones = np.ones_like(paid, dtype=np.int64)
+        columns = (state[:, None] * ones, action[:, None] * ones, paid * live[:, None])
+        reached = np.where(live[:, None], reached, state[:, None])
+        return History(*map(torch.from_numpy, (*columns, reached, live[:, None] * ones * 1.0))), reward

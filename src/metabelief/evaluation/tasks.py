@@ -1,0 +1,111 @@
+"""True tasks as `plan` meets them: stepped under a Problem's rules, and solved by an agent that knows them."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from metabelief.core.problem import Problem
+from metabelief.core.rules import Rules
+from metabelief.core.tabular import Tabular
+from metabelief.core.worlds import Worlds
+from metabelief.planners.solve import Known, known, solve
+from metabelief.priors.base import Prior, Tasks, take
+from metabelief.priors.tabular import step_worlds
+
+_PROBES = 2048  # steps from each input of a task whose law is not stated
+_PROBES_AT_ONCE = 32
+
+
+class Truth(ABC):
+    """A batch of tasks."""
+
+    size: int
+    estimated: bool  # `known` comes from simulation
+
+    @abstractmethod
+    def step(
+        self, state: np.ndarray, action: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """One (reward, next_state) a task."""
+
+    @abstractmethod
+    def known(self, rules: Rules, rng: np.random.Generator) -> Known:
+        """Each task's dynamics and expected rewards."""
+
+
+class StatedTruth(Truth):
+    estimated = False
+
+    def __init__(self, worlds: Worlds) -> None:
+        self.worlds, self.size = worlds, len(worlds.moves)
+
+    def step(
+        self, state: np.ndarray, action: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return step_worlds(self.worlds, state, action, rng)
+
+    def known(self, rules: Rules, rng: np.random.Generator) -> Known:
+        return known(self.worlds, rules)
+
+
+class SimulatedTruth(Truth):
+    """Tasks of a prior that has only `step`."""
+
+    estimated = True
+
+    def __init__(self, prior: Prior, space: Tabular, tasks: Tasks, size: int) -> None:
+        self.prior, self.space, self.tasks, self.size = prior, space, tasks, size
+
+    def step(
+        self, state: np.ndarray, action: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return self._step(self.tasks, state, action, rng)
+
+    def _step(
+        self, tasks: Tasks, state: np.ndarray, action: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        reward, reached = self.prior.step(tasks, state.copy(), action.copy(), rng)
+        rows = {"state": state, "action": action, "reward": reward, "next_state": reached}
+        try:
+            history = self.space.read_history(None, count=None, **rows)
+        except ValueError as error:
+            raise ValueError(f"{self.prior.name}.step gave a bad outcome: {error}") from None
+        return history.reward[0].numpy(), history.next_state[0].numpy()
+
+    def known(self, rules: Rules, rng: np.random.Generator) -> Known:
+        task = np.repeat(np.arange(self.size), _PROBES_AT_ONCE)
+        tasks, (inputs, moves) = take(self.tasks, task), rules.payoff.shape
+        chance, reward = np.zeros((self.size, inputs, moves)), np.zeros((self.size, inputs))
+        for row in np.flatnonzero(rules.allowed & ~rules.terminal[:, None]):
+            state, action = (np.full(len(task), part) for part in divmod(row, self.space.actions))
+            for _ in range(_PROBES // _PROBES_AT_ONCE):
+                paid, reached = self._step(tasks, state, action, rng)
+                place = task * moves + move_to(rules, state, action, reached)
+                chance[:, row] += np.bincount(place, minlength=self.size * moves).reshape(-1, moves)
+                reward[:, row] += np.bincount(task, earned(rules, state, action, paid, reached))
+        return Known(chance / _PROBES, reward / _PROBES)
+
+
+def move_to(rules: Rules, state: np.ndarray, action: np.ndarray, reached: np.ndarray) -> np.ndarray:
+    """The first move that leads to `reached`."""
+    if rules.dense:
+        return reached
+    return (rules.successor[state * rules.allowed.shape[1] + action] == reached[:, None]).argmax(-1)
+
+
+def earned(
+    rules: Rules, state: np.ndarray, action: np.ndarray, paid: np.ndarray, reached: np.ndarray
+) -> np.ndarray:
+    """What the task `paid`, or the Problem's known reward where it has one."""
+    if rules.pay_share:
+        return paid
+    return rules.payoff[state * rules.allowed.shape[1] + action, move_to(rules, state, action, reached)]
+
+
+def best_score(worlds: Known, problem: Problem, rules: Rules) -> np.ndarray:
+    """[tasks] the expected score of an agent that knows the task."""
+    if problem.objective == "best":
+        return worlds.reward[:, rules.allowed[0]].max(-1)
+    scored = rules._replace(discount=float(problem.scored_with))
+    solution = solve(worlds, scored, 0, end=problem.horizon, tolerance=1e-10)
+    return problem.block * solution.q[:, 0, problem.start].max(-1)

@@ -1,0 +1,87 @@
+"""The default planner: it picks another by the problem's shape and horizon."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from metabelief.beliefs.base import Belief
+from metabelief.core.problem import Problem
+from metabelief.core.seeds import Seed
+from metabelief.planners import base
+from metabelief.planners.agent import Turn, ValuePlanner
+
+_SOLVABLE = 200_000  # hyper-states that take a fraction of a second
+_TIED = 0.5  # what a pull says about how the other arms rank, over what it says about its own
+_MOST_TIED_ARMS = 128
+
+
+@dataclass(frozen=True)
+class Auto(ValuePlanner):
+    """Chooses at its first decision. An agent's `choice` then names the planner."""
+
+    def values(self, turn: Turn) -> np.ndarray:
+        return self._chosen(turn).values(turn)
+
+    def ranking(self, turn: Turn) -> np.ndarray:
+        return self._chosen(turn).ranking(turn)
+
+    def _chosen(self, turn: Turn) -> ValuePlanner:
+        if "choice" not in turn.memory:
+            turn.memory["choice"] = choose(turn)
+            turn.memory["chosen"] = base.planner(turn.memory["choice"])
+        return turn.memory["chosen"]
+
+    def prepare(self, belief: Belief, problem: Problem, *, seed: Seed = None) -> base.Planner:
+        name = choose(self.start(problem).turn(belief))
+        return Chosen(name, base.planner(name).prepare(belief, problem, seed=seed))
+
+
+@dataclass(frozen=True)
+class Chosen(base.Planner):
+    choice: str
+    planner: base.Planner
+
+    def start(self, problem: Problem, *, seed: Seed = None) -> base.Agent:
+        return self.planner.start(problem, seed=seed)
+
+
+def choose(turn: Turn) -> str:
+    """The name of the planner for this problem."""
+    problem = turn.problem
+    try:
+        urns = turn.urns
+    except ValueError:  # there is no fixed task to search in, as in a POMDP
+        return "dynamic_programming"
+    if problem.block == 1 and not turn.rules.real and _hyper_states(turn) <= _SOLVABLE:
+        return "dynamic_programming"
+    if problem.objective == "best":
+        return "value_of_information"
+    if turn.bandit:
+        return "tree_search" if problem.block == 1 and _sharply_tied(turn) else "index"
+    certain = all(((table > 1 - 1e-3) | (table < 1e-3)).mean() > 0.9 for table in (urns.move, urns.pay))
+    return "lookahead" if certain and urns.weight.shape[1] > 1 else "tree_search"
+
+
+def _hyper_states(turn: Turn) -> float:
+    """At most how many can follow, weighed by their size: the ways to count the steps left among the outcomes."""
+    space, steps = turn.belief.space, turn.problem.horizon - turn.step
+    outcomes = int((space.successor.numpy()[turn.rules.allowed] >= 0).sum()) * len(space.values)
+    count = math.lgamma(steps + outcomes + 1) - math.lgamma(steps + 1) - math.lgamma(outcomes + 1)
+    if turn.belief.key.ndim and (turn.belief.fork(1).key.shape[-1] < 2):  # a key that grows with the history
+        count = steps * math.log(outcomes)
+    return (
+        math.exp(min(count, 100)) * turn.belief.size * max(1, turn.urns.weight.shape[1] * space.inputs / 16)
+    )
+
+
+def _sharply_tied(turn: Turn) -> bool:
+    """Whether pulling one arm can reorder the others, which an index cannot see."""
+    arms = len(turn.arms.open)
+    if turn.urns.weight.shape[1] == 1 or not 2 < arms <= _MOST_TIED_ARMS:
+        return False
+    chance, shift = turn.arms.preview()
+    others = ~np.eye(arms, dtype=bool)[:, None]
+    apart = shift - (shift * others).sum(-1, keepdims=True) / (arms - 1)
+    own, across = ((chance[..., None] * apart**2 * part).sum((2, 3)).max() for part in (~others, others))
+    return bool(across > _TIED * own)

@@ -1,0 +1,294 @@
+"""The inner loop of Monte Carlo search: paired trials in worlds drawn at the root.
+
+A world is a mixture component and a seed. Its laws are drawn lazily, as Pólya urns, and the n-th outcome of an
+input is the same whichever path leads to it, so most of the luck cancels between one node's actions.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from metabelief.core.compiled import compiled
+from metabelief.core.rules import Rules
+from metabelief.planners.hashing import mix, scramble, uniform
+from metabelief.planners.search_tree import (
+    BASE,
+    BEST,
+    DEEPEST,
+    SIMULATIONS,
+    TRIALS,
+    VISITS,
+    Tree,
+    Trials,
+    learn,
+    slot_of,
+)
+from metabelief.planners.urns import Urns, place
+
+_GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread the trials evenly over the components
+_SETTLED = 8  # trials at a node before any go past it
+_ROOT_FIRST = 200  # trials after which those below the root take half of their eventual share
+
+
+class Leaf(NamedTuple):
+    """The policy off the tree. It starts from the root's solved values and learns from what it sees on the way."""
+
+    q: np.ndarray  # [layers, states, actions] with the bonus; the last layer holds from then on
+    bonus: np.ndarray  # [inputs]
+    fade: np.ndarray  # [depth] the share of the bonus that is left at each step
+    rate: np.ndarray  # [inputs] n outcomes divide the bonus by 1 + n · rate
+    strength: np.ndarray  # [inputs] how many outcomes the root's estimate is worth
+    expected: np.ndarray  # [inputs] that estimate, of reward plus discounted potential
+    voters: np.ndarray  # [voters] the components that it weighs against each other; none if there is one
+    votes: np.ndarray  # [voters] their weights
+    dissent: np.ndarray  # [inputs, voters] each one's estimate, less `expected`
+
+
+class Start(NamedTuple):
+    state: int
+    step: int
+    seed: int
+    width: int  # the most actions that a node tries
+    potential: np.ndarray  # [states] rough values, whose known expectation cancels the luck of a move
+    trust: np.ndarray  # [depth] how much of that luck to cancel at each step
+    tail: np.ndarray  # [states] the value of the steps after the last one simulated
+
+
+@compiled
+def next_round(tree: Tree, start: Start, simulations: int) -> int:
+    """How many trials to run before the tree next changes: a quarter of those so far, within the budget."""
+    left = simulations - tree.progress[SIMULATIONS]
+    return 0 if left <= 0 else max(1, min(max(tree.progress[TRIALS] // 4, 8), left // start.width, 16_384))
+
+
+@compiled
+def search(
+    urns: Urns, rules: Rules, leaf: Leaf, start: Start, tree: Tree, simulations: int, caution: float
+) -> None:
+    """Rounds of trials, on one core, until the tree has seen `simulations`."""
+    scratch = workspace(urns, rules)
+    while tree.progress[SIMULATIONS] < simulations:
+        count = next_round(tree, start, simulations)
+        trials = run_trials(urns, rules, leaf, start, tree, scratch, tree.progress[TRIALS], count)
+        learn(tree, trials, caution)
+
+
+@compiled
+def workspace(urns: Urns, rules: Rules) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each (input, component): whether it is ready, its moves' cdf, and its mean payoff and potential."""
+    shape = (len(rules.payoff), urns.move.shape[2])
+    return np.zeros(shape, np.bool_), np.empty((*shape, rules.payoff.shape[1])), np.empty((*shape, 2))
+
+
+@compiled
+def run_trials(
+    urns: Urns,
+    rules: Rules,
+    leaf: Leaf,
+    start: Start,
+    tree: Tree,
+    scratch: tuple[np.ndarray, np.ndarray, np.ndarray],
+    first: int,
+    count: int,
+) -> Trials:
+    """Trials number `first` onwards. They read the tree and leave it as it is, so many cores can run them.
+
+    The steps are inner functions because Numba inlines those; a call would count references to every array.
+    """
+    weight, move_chance, move_strength, pay_chance, pay_strength = urns
+    q, bonus, fade, rate, strength, expected, voters, first_votes, dissent = leaf
+    keys, index, nodes, live = tree.keys, tree.index, tree.nodes, tree.live
+    successor, payoff, values, terminal = rules.successor, rules.payoff, rules.values, rules.terminal
+    potential, trust, discount, pay_share = start.potential, start.trust, rules.discount, rules.pay_share
+    ready, cdf, means = scratch
+    (inputs, moves), actions, depth, deepest = payoff.shape, q.shape[2], len(trust), tree.progress[DEEPEST]
+    trials = Trials(
+        np.zeros(count, np.uint64),
+        np.zeros(count, np.int64),
+        np.zeros(count, np.int64),
+        np.full((count, actions), np.nan),
+    )
+    # What one simulation has seen of each input: how often, the sums of (payoff, potential, pay), and in what order.
+    tried, sums, place_of = np.zeros(inputs, np.int64), np.zeros((inputs, 3)), np.empty(inputs, np.int64)
+    touched, outcomes = np.empty(depth, np.int64), np.empty((min(depth, inputs), depth, 2), np.int32)
+    votes, likelihood, edges = np.empty(len(voters)), np.empty(len(voters)), np.cumsum(weight[0])
+    base_key, base_return, wanted = np.empty(depth, np.uint64), np.empty(depth), np.empty(actions, np.bool_)
+    resets = (start.step + 1 + np.arange(depth)) % rules.episode == 0
+
+    def leaf_action(state: int, now: int) -> int:
+        best, best_score, layer = 0, -np.inf, min(now, len(q) - 1)
+        for action in range(actions):
+            row = state * actions + action
+            shift, hope = 0.0, fade[now]
+            for voter in range(len(votes)):
+                shift += votes[voter] * dissent[row, voter]
+            if tried[row]:
+                seen = sums[row, 0] + discount * sums[row, 1] + sums[row, 2] - tried[row] * expected[row]
+                shift = (shift * strength[row] + seen) / (strength[row] + tried[row])
+                hope /= 1 + tried[row] * rate[row]
+            score = q[layer, state, action] + shift + bonus[row] * (hope - 1)
+            if score > best_score:
+                best, best_score = action, score
+        return best
+
+    def draw_move(row: int, component: int, luck: float) -> tuple[int, float, float]:
+        """The move, and the payoff and potential that were to be expected of it."""
+        _, r, c = place(move_chance, 0, row, component)
+        if not ready[row, c]:
+            mass = paid = worth = 0.0
+            for move in range(moves):
+                mass += move_chance[0, r, c, move]
+                paid += move_chance[0, r, c, move] * payoff[row, move]
+                worth += move_chance[0, r, c, move] * potential[successor[row, move]]
+                cdf[row, c, move] = mass
+            ready[row, c], means[row, c, 0], means[row, c, 1] = True, paid, worth
+        prior, seen = move_strength[0, r, c], tried[row]
+        point, move, span = luck * (prior + seen), 0, moves
+        if point < seen:
+            move = outcomes[place_of[row], int(point), 0]
+        else:
+            point = (point - seen) / prior * cdf[row, c, moves - 1]
+            while span > 1:
+                move += (cdf[row, c, move + span // 2 - 1] <= point) * (span // 2)
+                span -= span // 2
+        share = 1 / (prior + seen)
+        paid = (prior * means[row, c, 0] + sums[row, 0]) * share
+        return move, paid, (prior * means[row, c, 1] + sums[row, 1]) * share
+
+    def draw_pay(row: int, component: int, bits: np.uint64) -> tuple[int, float, float]:
+        """The pay's index (for a real pay: low, middling or high), its value, and what was to be expected."""
+        _, r, c = place(pay_chance, 0, row, component)
+        prior, seen = pay_strength[0, r, c], tried[row]
+        if rules.real:
+            mean = (prior * pay_chance[0, r, c, 0] + sums[row, 2]) / (prior + seen)
+            score = math.sqrt(-2 * math.log(uniform(bits))) * math.cos(2 * math.pi * uniform(scramble(bits)))
+            paid = mean + score * pay_chance[0, r, c, 1] * math.sqrt(1 + 1 / (prior + seen))
+            return int(score > -0.6) + int(score > 0.6), pay_share * paid, pay_share * mean
+        point = uniform(bits) * (prior + seen) - seen
+        pay, mass, mean = 0, 0.0, 0.0
+        for other in range(len(values)):
+            mass += pay_chance[0, r, c, other] * prior
+            mean += pay_chance[0, r, c, other] * values[other]
+            pay += mass <= point
+        pay = (
+            outcomes[place_of[row], min(int(point + seen), seen - 1), 1]
+            if point < 0
+            else min(pay, len(values) - 1)
+        )
+        return pay, pay_share * values[pay], (pay_share * prior * mean + sums[row, 2]) / (prior + seen)
+
+    def reweigh(row: int, move: int, pay: int, paid: float) -> None:
+        """Bayes' rule among the voters, tempered as the input's own outcomes take over from them."""
+        total, news = 0.0, strength[row] / (strength[row] + tried[row])
+        for voter in range(len(votes)):
+            _, r, c = place(move_chance, 0, row, voters[voter])
+            chance = move_chance[0, r, c, move]
+            _, r, c = place(pay_chance, 0, row, voters[voter])
+            if not rules.real:
+                chance *= pay_chance[0, r, c, pay]
+            elif pay_share:
+                variance = pay_chance[0, r, c, 1] ** 2 * (1 + 1 / pay_strength[0, r, c]) + 1e-300
+                chance *= math.exp(-((paid - pay_chance[0, r, c, 0]) ** 2) / (2 * variance)) / math.sqrt(
+                    variance
+                )
+            likelihood[voter] = chance
+            total += votes[voter] * chance
+        if total > 1e-300:
+            for voter in range(len(votes)):
+                votes[voter] *= 1 - news + news / total * likelihood[voter]
+
+    for trial in range(count):
+        world = mix(np.uint64(start.seed), first + trial)
+        point = ((first + trial) * _GOLDEN + uniform(np.uint64(start.seed) << np.uint64(1))) % 1.0
+        component = min(np.searchsorted(edges, point * edges[-1], side="right"), len(edges) - 1)
+        below_root = 0.75 * (first + trial) / (first + trial + _ROOT_FIRST)
+        fork, forced = depth - 1, -1  # the first simulation finds the node to try, and plays its base action
+        while forced < actions:
+            state, history, used, total, worth_now = start.state, np.uint64(0), 0, 0.0, 1.0
+            for voter in range(len(votes)):
+                votes[voter] = first_votes[voter]
+            for now in range(depth):
+                key = mix(history, now * len(terminal) + state) | np.uint64(1)
+                if forced < 0:
+                    base_key[now], base_return[now] = key, total
+                elif now > fork and key == base_key[now]:  # the paths have met, and go on as one
+                    total += trials.returns[trial, trials.base[trial]] - base_return[now]
+                    worth_now = 0.0
+                    break
+                if now > fork:
+                    worth_now *= discount
+                if terminal[state]:
+                    if now < fork and rules.episode >= rules.horizon:
+                        fork = now
+                    state = rules.start if resets[now] else state
+                    continue
+                node = -1
+                if now <= max(fork, deepest):
+                    slot = slot_of(keys, key)
+                    node = index[slot] if keys[slot] else -1
+                luck = uniform(mix(~world, now)) if now <= fork else 0.0
+                if forced < 0 and now < fork:
+                    go_on = below_root if now == 0 else 2 / 3
+                    fork = now if node < 0 or nodes[node, VISITS] < _SETTLED or luck > go_on else fork
+                if now < fork:  # on the way there, every action that might be best gets its turn
+                    bits = mix(world ^ key, 1)
+                    action = nodes[node, BEST]
+                    if now == 0 or bits & np.uint64(1):
+                        action = int(uniform(bits) * actions)
+                        while not live[node, action] and action != nodes[node, BEST]:
+                            action = (action + 1) % actions
+                elif now == fork and forced >= 0:
+                    action = forced
+                elif node >= 0:
+                    action = nodes[node, BASE if now == fork else BEST]
+                else:
+                    action = leaf_action(state, now)
+                if now == fork and forced < 0:
+                    trials.key[trial], trials.depth[trial], trials.base[trial] = key, now, action
+                    scores = q[min(now, len(q) - 1), state]
+                    wanted[:] = live[node] if node >= 0 else _leaders(scores, start.width)
+
+                row = state * actions + action
+                if not tried[row]:
+                    touched[used], place_of[row] = row, used
+                    used += 1
+                bits = mix(world, row * depth + tried[row])
+                move, reward, hoped = 0, payoff[row, 0], potential[successor[row, 0]]
+                if moves > 1:
+                    move, reward, hoped = draw_move(row, component, uniform(bits))
+                pay, paid, mean_pay = 0, pay_share * values[0], pay_share * values[0]
+                if rules.real or len(values) > 1:
+                    pay, paid, mean_pay = draw_pay(row, component, scramble(bits))
+                if len(votes):
+                    reweigh(row, move, pay, paid)
+                state = successor[row, move]
+                if now >= fork:
+                    total += worth_now * (
+                        reward + mean_pay + discount * trust[now] * (hoped - potential[state])
+                    )
+                outcomes[place_of[row], tried[row], 0], outcomes[place_of[row], tried[row], 1] = move, pay
+                sums[row, 0] += payoff[row, move]
+                sums[row, 1] += potential[state]
+                sums[row, 2] += paid
+                tried[row] += 1
+                history += mix(np.uint64(row * moves + move), pay)  # a sum, so that the order does not matter
+                state = rules.start if resets[now] else state
+            for entry in range(used):
+                row = touched[entry]
+                tried[row], sums[row, 0], sums[row, 1], sums[row, 2] = 0, 0.0, 0.0, 0.0
+            played = trials.base[trial] if forced < 0 else forced
+            trials.returns[trial, played] = total + worth_now * discount * start.tail[state]
+            forced = forced + 1 if trials.key[trial] else actions
+            while forced < actions and (not wanted[forced] or forced == trials.base[trial]):
+                forced += 1
+    return trials
+
+
+@compiled
+def _leaders(scores: np.ndarray, width: int) -> np.ndarray:
+    """Flags on the `width` highest scores that are allowed."""
+    flags = scores > -np.inf
+    if width < len(scores):
+        flags[np.argsort(-scores)[width:]] = False
+    return flags
