@@ -59,7 +59,7 @@ def run(settings: Settings) -> None:
         for name in ("next.csv", "summary.csv"):
             if (settings.out / name).exists() and given.samefile(settings.out / name):
                 raise ValueError(f"{given} would be overwritten: move it, or choose another `out`")
-    description, summary, best = campaign.describe(), campaign.summary(), campaign.verdict()
+    description, summary, (best, loss) = campaign.describe(), campaign.summary(), campaign.verdict()
     batch, note = campaign.next(settings.batch, settings.minimum_share)
     files = {"next.csv": to_csv(batch), "summary.csv": to_csv(summary), "config.yaml": resolved(settings)}
     kept = campaign.set_aside(settings.out / "next.csv")
@@ -74,4 +74,4 @@ def run(settings: Settings) -> None:
     if kept:
         print(f"The earlier next.csv had results in it, and is kept as {kept}")
     print(f"Written: {settings.out / 'next.csv'} and {settings.out / 'summary.csv'}")
-    log(settings, {"expected_loss": campaign.expected_loss})
+    log(settings, {"expected_loss": loss})

@@ -54,7 +54,7 @@ def allocate(
     contest = _Contest(arms.mean[:, chosen], arms.own_variance[:, chosen], arms.noise[:, chosen], waiting)
     floor = min(np.ceil(minimum_share * pulls - 1e-9), pulls // len(chosen))
     if objective == "best":
-        shares = contest.split(remaining, floor / pulls, later=None)
+        shares = contest.split(remaining, floor / pulls, later=np.inf)
     else:
         shares = contest.first_batch(pulls, remaining, floor / pulls)
     split = np.zeros(arms.mean.shape, np.int64)
@@ -78,29 +78,25 @@ class _Contest:
     def first_batch(self, pulls: int, remaining: int, floor: float) -> np.ndarray:
         """The shares with which the best plan starts. Plans explore for 0, 1, 2, 4... batches."""
         leaders, free = self.gap == 0, 1 - floor * self.gap.shape[-1]
-        best = floor + free * leaders / leaders.sum(-1, keepdims=True)
-        value = self._value(best * pulls, free * (remaining - pulls))
-        size = pulls
-        while size < remaining and free > 0:
-            later = free * (remaining - size)
-            shares = self.split(size, floor, later)
-            worth = self._value(shares * size, later) + floor * (size - pulls) * self.gap.sum(-1)
-            best, value = np.where((worth >= value)[:, None], shares, best), np.maximum(worth, value)
-            size *= 2
-        return best
+        greedy = floor + free * leaders / leaders.sum(-1, keepdims=True)
+        if remaining <= pulls or free <= 0:
+            return greedy
+        size = pulls * 2.0 ** np.arange(np.log2(remaining / pulls))[:, None, None]  # [plans, 1, 1]
+        shares = np.concatenate([self.split(size, floor, free * (remaining - size)), greedy[None]])
+        size = np.concatenate([size, size[:1]])
+        # What each plan gains over staying with today's leader. The floor is paid in every batch of any plan.
+        gain = free * (remaining - size[..., 0]) * self._outlook(shares * size)[0]
+        gain -= (size * (shares - floor) * self.gap).sum(-1)
+        return shares[gain.argmax(0), np.arange(len(greedy))]
 
-    def _value(self, pulls: np.ndarray, later: float) -> np.ndarray:
-        """[tasks] what a plan gains over staying with today's leader."""
-        return later * self._outlook(pulls)[0] - (pulls * self.gap).sum(-1)
-
-    def split(self, size: int, floor: float, later: float | None) -> np.ndarray:
-        """The shares of `size` pulls that serve `later` pulls best; with None, that serve the final choice.
+    def split(self, size: np.ndarray | int, floor: float, later: np.ndarray | float) -> np.ndarray:
+        """The shares of `size` pulls that best serve the `later` pulls of whichever arm then leads.
 
         At the optimum every arm's last pull is worth the same. With the ties held fixed, that gives each
         arm's pulls in closed form; the two are updated in turn.
         """
-        cost = self.gap / later if later else np.zeros_like(self.gap)
-        pulls = settled = np.full_like(self.gap, size / self.gap.shape[-1])
+        cost = self.gap / later
+        pulls = settled = np.ones_like(cost) * size / cost.shape[-1]
         for _ in range(_SWEEPS):
             settled = self._fill(self._outlook(pulls)[1] * self.noise / 2, cost, size, floor * size)
             pulls = 0.3 * pulls + 0.7 * settled  # damped, since an arm left with no pulls has no ties
@@ -109,22 +105,24 @@ class _Contest:
     def _outlook(self, pulls: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """After `pulls`: the best posterior mean's expected rise, and each arm's density of a tie for best."""
         learned = (pulls + self.pending) * self.variance
-        spread = np.sqrt(self.variance * learned / (learned + self.noise)).clip(1e-15)
-        level = spread.max(-1, keepdims=True) * _GRID
-        below = ndtr((level[:, None] + self.gap[..., None]) / spread[..., None]).clip(1e-30)
-        every = below.prod(-2)
-        rise = (np.diff(every) * (level[:, 1:] + level[:, :-1]) / 2).sum(-1)
-        ties = (np.diff(below) * np.diff(every[:, None] / below) / np.diff(level)[:, None]).sum(-1)
+        spread = np.sqrt(self.variance * learned / (learned + self.noise)).clip(1e-15)[..., None]
+        level = spread.max(-2, keepdims=True) * _GRID
+        below = ndtr((level + self.gap[..., None]) / spread).clip(1e-30)  # [..., arms, levels]
+        every = below.prod(-2, keepdims=True)
+        rise = (np.diff(every) * (level[..., 1:] + level[..., :-1]) / 2).sum((-2, -1))
+        ties = (np.diff(below) * np.diff(every / below) / np.diff(level)).sum(-1)
         return rise, ties.clip(1e-100)
 
-    def _fill(self, worth: np.ndarray, cost: np.ndarray, size: int, floor: float) -> np.ndarray:
+    def _fill(
+        self, worth: np.ndarray, cost: np.ndarray, size: np.ndarray | int, floor: np.ndarray | float
+    ) -> np.ndarray:
         """Pulls that sum to `size`, where an arm that rests on n pulls earns worth / n² − cost for another."""
         held = self.noise / self.variance + self.pending
 
         def wanted(log_price: np.ndarray) -> np.ndarray:
-            return (np.sqrt(worth / (np.exp(log_price) + cost)) - held - floor).clip(0)
+            return np.maximum(np.sqrt(worth / (np.exp(log_price) + cost)) - held - floor, 0)
 
-        spare = max(size - floor * cost.shape[-1], 0)
+        spare = np.maximum(size - floor * cost.shape[-1], 0)
         high = np.log(worth / (held + floor) ** 2).max(-1, keepdims=True)
         low = np.log(np.where(cost == 0, worth / (held + size) ** 2, 0).max(-1, keepdims=True).clip(1e-300))
         for _ in range(24):

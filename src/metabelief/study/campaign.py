@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from metabelief.core.tabular import Tabular
+from metabelief.logs.encoding import Levels, Number
 from metabelief.logs.layout import Layout
 from metabelief.logs.table import Table, read_table
 from metabelief.model.folder import load
@@ -38,6 +39,7 @@ class Campaign:
         self.reward, self.count, self.task = (columns.get(key) for key in ("reward", "count", "task"))
         self.inputs: list[str] = columns.get("action") or ([columns["arm"]] if columns.get("arm") else [])
         self._labelled = not columns.get("action") and bool(self.inputs)
+        guessed = not self.inputs
         offered = None if candidates is None else self._candidates(candidates)
         if not self.inputs:
             raise ValueError("name the history's inputs, as data.arm=COLUMN or data.action=A,B,C")
@@ -45,7 +47,7 @@ class Campaign:
         self._header = dict(zip(required, required, strict=True))
         self._table = None
         if history is not None:
-            self._table = read_table(history, required, [self.task] if self.task else [], others=True)
+            self._table = self._history(history, required, guessed)
             self._header = self._table.header
             self._check_one_task(self._table)
         if offered is None and (self._layout is None or self._layout.candidates is None):
@@ -90,6 +92,15 @@ class Campaign:
             raise ValueError(f"{path} lists no candidates")
         return self._actions(table)
 
+    def _history(self, path: Path, required: list[str], guessed: bool) -> Table:
+        try:
+            return read_table(path, required, [self.task] if self.task else [], others=True)
+        except ValueError as error:
+            if guessed and "has no column" in str(error):
+                advice = "Every column of the candidates is an input, unless data.action=A,B,C names them"
+                raise ValueError(f"{error}. {advice}") from None
+            raise
+
     def _actions(self, table: Table) -> pd.DataFrame:
         """The distinct actions in a table."""
         if self._layout and self._layout.encoding:
@@ -109,6 +120,8 @@ class Campaign:
             raise ValueError(
                 f"give candidates=FILE, a table of the actions to choose from, with columns {self.inputs}"
             )
+        for name in self.inputs:
+            self._table.refuse_lookalikes(name, "If they do differ, list the arms in candidates=FILE")
         return self._actions(self._table)
 
     def _check_one_task(self, table: Table) -> None:
@@ -120,50 +133,46 @@ class Campaign:
 
     def describe(self) -> str:
         """What was read, and what is aimed at."""
-        study, trials = self.study, self.study.state.trials
-        done, pending, failed = (int(trials.having(state).count.sum()) for state in (DONE, PENDING, FAILED))
+        study, options = self.study, self.study.state.options
+        done, pending, failed = (study.state.pulls(state).sum() for state in (DONE, PENDING, FAILED))
         aim = "find the best" if study.objective == "best" else "do well on the way"
-        budget = (
-            "no budget"
-            if study.budget is None
-            else f"{max(study.budget - study.spent, 0):,} of {study.budget:,} left"
+        left = "" if study.budget is None else f"; {max(study.budget - study.spent, 0):,} left of the budget"
+        inputs = ", ".join(
+            _extent(name, options.frame[name], kind) for name, kind in options.encoding.columns.items()
         )
+        unused = [
+            name for name in self._header if name not in (*self.inputs, self.reward, self.count, self.task)
+        ]
         return (
-            f"{study.state.options.offered.sum():,} candidates; {self.count or 'trials'}: {done:,} with results, "
-            f"{pending:,} pending, {failed:,} failed; {budget}.\n"
-            f"Aim: {study.direction} {self.reward}, objective={study.objective} ({aim}). Intervals are 90%."
+            f"{options.offered.sum():,} candidates: {inputs}."
+            + f" Not used: {', '.join(unused)}." * bool(unused)
+            + "\n"
+            f"So far, {self.count or 'trials'}: {done:,} with results, {pending:,} pending, {failed:,} failed{left}.\n"
+            f"Aim: {study.direction} {self.reward}; objective={study.objective} ({aim}). Intervals are 90%."
         )
 
     @cached_property
     def _summary(self) -> pd.DataFrame:
-        summary = self.study.summary()
-        return summary.sort_values(summary.columns[-1], kind="stable")
+        return self.study.summary()
 
     def summary(self) -> pd.DataFrame:
         """The study's summary, best first."""
-        return self._summary.rename(columns={name: self._header[name] for name in self.inputs})
+        ordered = self._summary.sort_values(self._summary.columns[-1], kind="stable")
+        return ordered.rename(columns={name: self._header[name] for name in self.inputs})
 
-    @property
-    def expected_loss(self) -> float:
-        return float(self._summary.iloc[:, -1].min())
-
-    def verdict(self) -> str:
-        if not len(self.study.state.trials.having(DONE)):
-            return "No results yet."
-        leader, best = self._summary.iloc[0], self.study.best()
-        unit = f" for each of the {self.count}" if self.count else ""
-        loss = f"{self.expected_loss:.3g} {self.reward}{unit}"
-        lines = [
-            f"Best so far: {self._named(best.params)}, with mean {best.mean:.4g} ({best.low:.4g} to {best.high:.4g}).",
-            f"Stopping now, with {self._named(leader)}, is expected to lose {loss}.",
-        ]
-        return "\n".join(lines)
-
-    def _named(self, params: Any) -> str:
-        return ", ".join(
-            f"{name}={params[name]!r}" if isinstance(params[name], str) else f"{name}={params[name]:g}"
-            for name in self.inputs
-        )
+    def verdict(self) -> tuple[str, float | None]:
+        """The best so far in words, and the expected loss of stopping now and settling on it."""
+        trials = self.study.state.trials
+        if not len(trials.having(DONE)):
+            return "No results yet.", None
+        best = self.study.best()
+        named = ", ".join(f"{name}={best.params[name]!r}" for name in self.inputs)
+        low, high, _, loss = self._summary.iloc[trials.row[best.id]].iloc[-4:]
+        unit = f", for each of the {self.count}" if self.count else ""
+        return (
+            f"Best so far: {named}, with mean {best.mean:.4g} ({low:.4g} to {high:.4g}).\n"
+            f"Expected loss of stopping now and settling on it: {loss:.3g} {self.reward}{unit}."
+        ), float(loss)
 
     def next(self, batch: int | None, minimum_share: float) -> tuple[pd.DataFrame, str]:
         """The next batch, with blank results, and a line to introduce it."""
@@ -213,3 +222,9 @@ class Campaign:
             if not any(read_table(path, [str(self.reward)]).labels(str(self.reward), blank=True).categories):
                 return None
         return path.replace(path.with_stem(f"next-{hashlib.sha256(path.read_bytes()).hexdigest()[:8]}"))
+
+
+def _extent(name: str, values: pd.Series, kind: Number | Levels) -> str:
+    if isinstance(kind, Levels):
+        return f"{name} ({values.nunique():,} names)"
+    return f"{name} ({values.min():g} to {values.max():g}{', log scale' * kind.log})"

@@ -1,7 +1,7 @@
 """One request for trials, or for a split of traffic, put to the planner that fits the study's belief."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -96,7 +96,7 @@ class Request:
         horizon = len(self.state.trials) + self.remaining // count
         return Problem(horizon=min(horizon, LIMITS["horizon"]), objective=self.objective)
 
-    def _context(self, state: State, count: int) -> dict:
+    def _context(self, state: State, count: int) -> dict[str, Any]:
         """What both planners of points are told."""
         return {
             "problem": self._problem(count),
@@ -115,7 +115,10 @@ class Request:
         assert space is not None
         assert isinstance(state.belief, FeatureBelief)
         if state.options.surrogate.unit_free:
-            points = propose(self.planner, state.belief, n, snap=space.snap, **self._context(state, count))
+            avoid = None if self.repeat else state.actions
+            points = propose(
+                self.planner, state.belief, n, snap=space.snap, avoid=avoid, **self._context(state, count)
+            )
             return state.options.including(space.decode(points))
         pooled, rows = state.options.including(space.decode(self._sample(n)))
         wide = replace(state, options=pooled)
