@@ -1,7 +1,6 @@
 """Run a planner on tasks drawn from a prior, or on a fixed domain, and score it."""
 
 import math
-import pkgutil
 import threading
 import time
 from collections.abc import Callable
@@ -22,10 +21,12 @@ from metabelief.core.limits import check_limit
 from metabelief.core.problem import Problem
 from metabelief.core.rules import Rules
 from metabelief.core.seeds import generator
+from metabelief.core.space import Space
 from metabelief.core.tabular import Tabular
 from metabelief.evaluation.plan_report import Played, plan_result
 from metabelief.evaluation.play import Match
 from metabelief.evaluation.report import Result
+from metabelief.evaluation.subjects import check_match, prior_of
 from metabelief.evaluation.tasks import SimulatedTruth, StatedTruth, Truth
 from metabelief.model.folder import load
 from metabelief.model.model import Model
@@ -83,9 +84,10 @@ def plan(
     if start.tasks is not None:
         raise ValueError(f"plan starts every task from one single belief; got a batch of {start.tasks}")
     if source.space.kind == "features":
-        plan_features = pkgutil.resolve_name("metabelief.evaluation.plan_features:plan_features")
+        from metabelief.evaluation.plan_features import plan_features
+
         return plan_features(source, start, chosen, problem, tasks=tasks, seed=seed)
-    if not isinstance(start, TabularBelief) or start.space.to_json() != source.space.to_json():
+    if not isinstance(start, TabularBelief) or _outline(start.space) != _outline(source.space):
         raise ValueError(f"the belief and {source.name} differ in their states, actions or rewards")
     about = {
         "domain" if fixed else "prior": (fixed or source).name,
@@ -96,15 +98,16 @@ def plan(
     )
 
 
+def _outline(space: Space) -> dict[str, Any]:
+    return space.to_json() | {"exchangeable": None}
+
+
 def _prior(prior: str | priors.Prior | None, model: Model | None) -> priors.Prior:
     if prior is not None:
         return priors.prior(prior)
     if model is None:
         raise ValueError("plan needs a prior, a domain or a model")
-    name = model.card["prior"]["name"]
-    if name not in catalog.names("prior"):  # opening a model never runs a file that it names
-        raise ValueError(f"this model was trained on {name}, which is not built in: give it as the prior")
-    return priors.prior(name, **model.card["prior"]["settings"])
+    return prior_of(model)
 
 
 def _problem(
@@ -119,17 +122,10 @@ def _shipped(prior: priors.Prior) -> bool:
     """Whether a shipped model was trained on this very prior, its number of arms aside."""
     if prior.name not in catalog.shipped_models():
         return False
-    ours, theirs = (
-        each.origin["settings"] | {"actions": 0} for each in (prior, _prior(None, load(prior.name)))
-    )  # type: ignore[attr-defined]
-    return bool(ours == theirs) and _fits(load(prior.name), prior)
-
-
-def _fits(model: Model, prior: priors.Prior) -> bool:
-    try:
-        return _learned(model, prior).space.to_json() == prior.space.to_json()
-    except ValueError:
-        return False
+    model = load(prior.name)
+    ours, theirs = (getattr(each, "origin", {}).get("settings", {}) for each in (prior, prior_of(model)))
+    free = {"actions"} if model.space.to_json().get("exchangeable") else set()
+    return all(theirs.get(name) == value for name, value in ours.items() if name not in free)
 
 
 def _unlearned(prior: priors.Prior) -> str:
@@ -161,10 +157,7 @@ def _belief(kind: str, prior: priors.Prior, model: Model | None, seed: int) -> B
 
 
 def _learned(model: Model, prior: priors.Prior) -> Belief:
-    if model.space.kind != prior.space.kind:
-        raise ValueError(
-            f"the model has {model.space.kind} inputs, but {prior.name} has {prior.space.kind} ones"
-        )
+    check_match(model, prior)
     ours, wanted = model.space.to_json(), prior.space.to_json()
     sizes = [name for name in ("states", "actions", "inputs", "levels", "classes") if name in wanted]
     return model.belief(**{name: wanted[name] for name in sizes if wanted[name] != ours[name]})

@@ -58,7 +58,7 @@ class Start(NamedTuple):
 @compiled
 def next_round(tree: Tree, start: Start, simulations: int) -> int:
     """How many trials to run before the tree next changes: a quarter of those so far, within the budget."""
-    left = simulations - tree.progress[SIMULATIONS]
+    left = simulations - max(tree.progress[SIMULATIONS], tree.progress[TRIALS])
     return 0 if left <= 0 else max(1, min(max(tree.progress[TRIALS] // 4, 8), left // start.width, 16_384))
 
 
@@ -68,7 +68,7 @@ def search(
 ) -> None:
     """Rounds of trials, on one core, until the tree has seen `simulations`."""
     scratch = workspace(urns, rules)
-    while tree.progress[SIMULATIONS] < simulations:
+    while next_round(tree, start, simulations):
         count = next_round(tree, start, simulations)
         trials = run_trials(urns, rules, leaf, start, tree, scratch, tree.progress[TRIALS], count)
         learn(tree, trials, caution)
@@ -103,12 +103,12 @@ def run_trials(
     potential, trust, discount, pay_share = start.potential, start.trust, rules.discount, rules.pay_share
     ready, cdf, means = scratch
     (inputs, moves), actions, depth, deepest = payoff.shape, q.shape[2], len(trust), tree.progress[DEEPEST]
-    trials = Trials(
+    fork_key, fork_depth, base = (
         np.zeros(count, np.uint64),
         np.zeros(count, np.int64),
         np.zeros(count, np.int64),
-        np.full((count, actions), np.nan),
     )
+    returns = np.full((count, actions), np.nan)
     # What one simulation has seen of each input: how often, the sums of (payoff, potential, pay), and in what order.
     tried, sums, place_of = np.zeros(inputs, np.int64), np.zeros((inputs, 3)), np.empty(inputs, np.int64)
     touched, outcomes = np.empty(depth, np.int64), np.empty((min(depth, inputs), depth, 2), np.int32)
@@ -213,7 +213,7 @@ def run_trials(
                 if forced < 0:
                     base_key[now], base_return[now] = key, total
                 elif now > fork and key == base_key[now]:  # the paths have met, and go on as one
-                    total += trials.returns[trial, trials.base[trial]] - base_return[now]
+                    total += returns[trial, base[trial]] - base_return[now]
                     worth_now = 0.0
                     break
                 if now > fork:
@@ -245,7 +245,7 @@ def run_trials(
                 else:
                     action = leaf_action(state, now)
                 if now == fork and forced < 0:
-                    trials.key[trial], trials.depth[trial], trials.base[trial] = key, now, action
+                    fork_key[trial], fork_depth[trial], base[trial] = key, now, action
                     scores = q[min(now, len(q) - 1), state]
                     wanted[:] = live[node] if node >= 0 else _leaders(scores, start.width)
 
@@ -277,12 +277,12 @@ def run_trials(
             for entry in range(used):
                 row = touched[entry]
                 tried[row], sums[row, 0], sums[row, 1], sums[row, 2] = 0, 0.0, 0.0, 0.0
-            played = trials.base[trial] if forced < 0 else forced
-            trials.returns[trial, played] = total + worth_now * discount * start.tail[state]
-            forced = forced + 1 if trials.key[trial] else actions
-            while forced < actions and (not wanted[forced] or forced == trials.base[trial]):
+            played = base[trial] if forced < 0 else forced
+            returns[trial, played] = total + worth_now * discount * start.tail[state]
+            forced = forced + 1 if fork_key[trial] else actions
+            while forced < actions and (not wanted[forced] or forced == base[trial]):
                 forced += 1
-    return trials
+    return Trials(fork_key, fork_depth, base, returns)
 
 
 @compiled
