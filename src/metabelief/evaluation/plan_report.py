@@ -44,9 +44,7 @@ def plan_result(
     report = Report("Planning", {name.replace("_", " "): _text(value) for name, value in about.items()})
     note = "Regret is the expected score of an agent that knows the task, less the return."
     if played.expected_regret is not None:
-        note += (
-            " Expected regret counts each action at its true mean: it estimates the same, without the luck."
-        )
+        note += " Expected regret sums what each action truly cost: the same mean, without the luck."
     report.table("Result", summary, note)
     for title, running in {
         "Reward so far": played.running,

@@ -13,7 +13,7 @@ from metabelief.core.problem import Problem
 from metabelief.core.rules import Rules
 from metabelief.core.seeds import generator
 from metabelief.evaluation.plan_report import Played
-from metabelief.evaluation.tasks import Truth, best_score, earned
+from metabelief.evaluation.tasks import Knower, Truth, earned
 from metabelief.planners.base import Agent, Planner
 from metabelief.planners.solve import known
 
@@ -36,14 +36,10 @@ class Match:
     def play(self, truth: Truth, batch: int, logged: int) -> Played:
         """Batch number `batch`, with every step of its first `logged` tasks."""
         problem, rules, size = self.problem, self.rules, truth.size
-        worlds = truth.known(rules, generator(self.seed, "probes", batch))
-        gaps = (
-            worlds.reward[:, rules.allowed[0]].max(-1, keepdims=True) - worlds.reward
-            if self._bandit
-            else None
-        )
+        knower = Knower(truth.known(rules, generator(self.seed, "probes", batch)), problem, rules)
         # The tasks and their noise never depend on the belief; how many of them one agent takes does.
-        groups = [slice(at, min(at + self._group, size)) for at in range(0, size, self._group)]
+        most = self._group
+        groups = [slice(at, min(at + most, size)) for at in range(0, size, most)]
         beliefs = [self.belief.fork(group.stop - group.start) for group in groups]
         agents = [
             self.planner.start(problem, seed=generator(self.seed, "agent", batch, g.start)) for g in groups
@@ -61,30 +57,24 @@ class Match:
             beliefs = [belief.absorb(seen[group]) for belief, group in zip(beliefs, groups, strict=True)]
             reached, weight = seen.next_state[:, 0].numpy(), problem.scored_with**step
             totals[0] += weight * reward
-            if gaps is not None:
-                totals[1] += weight * problem.block * gaps[task, action]
+            totals[1] += weight * problem.block * knower.gap(state, action, step)
             if step + 1 in marks:
                 curves.append(totals.copy())
             log[:, :, step] = state[:logged], action[:logged], reward[:logged], reached[:logged]
             state = np.full(size, problem.start) if rules.resets_after(step) else reached
         if problem.objective == "best":
-            assert gaps is not None
             means = np.concatenate([known(belief.mean_world(), rules).reward for belief in beliefs])
             named = np.where(rules.allowed[0], means, -np.inf).argmax(-1)
-            totals = np.stack([worlds.reward[task, named], gaps[task, named]])
+            totals = np.stack([knower.worlds.reward[task, named], knower.gap(state, named, 0)])
         running = np.stack(curves, -1)
         return Played(
             score=totals[0],
-            best=best_score(worlds, problem, rules),
-            expected_regret=totals[1] if self._bandit else None,
+            best=knower.score(),
+            expected_regret=totals[1],
             running=running[0],
-            running_regret=running[1] if self._bandit else None,
+            running_regret=running[1],
             log=log.transpose(1, 2, 0),
         )
-
-    @property
-    def _bandit(self) -> bool:
-        return self.belief.space.states == 1
 
     @property
     def _group(self) -> int:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from metabelief.core.once import once
 from metabelief.core.problem import Problem
 from metabelief.core.rules import Rules
 from metabelief.core.tabular import Tabular
@@ -14,6 +15,7 @@ from metabelief.priors.tabular import step_worlds
 
 _PROBES = 2048  # steps from each input of a task whose law is not stated
 _PROBES_AT_ONCE = 32
+_KEPT = 16_000_000  # the knower's action values that are held at once
 
 
 class Truth(ABC):
@@ -102,10 +104,32 @@ def earned(
     return rules.payoff[state * rules.allowed.shape[1] + action, move_to(rules, state, action, reached)]
 
 
-def best_score(worlds: Known, problem: Problem, rules: Rules) -> np.ndarray:
-    """[tasks] the expected score of an agent that knows the task."""
-    if problem.objective == "best":
-        return worlds.reward[:, rules.allowed[0]].max(-1)
-    scored = rules._replace(discount=float(problem.scored_with))
-    solution = solve(worlds, scored, 0, end=problem.horizon, tolerance=1e-10)
-    return problem.block * solution.q[:, 0, problem.start].max(-1)
+class Knower:
+    """The agent that knows each task, and plays for the score."""
+
+    def __init__(self, worlds: Known, problem: Problem, rules: Rules) -> None:
+        self.worlds, self.problem = worlds, problem
+        self.rules = rules._replace(discount=float(problem.scored_with))
+        self._first, self._q = 0, np.empty((0, 0))
+
+    def score(self) -> np.ndarray:
+        """[tasks] its expected score."""
+        if self.problem.objective == "best":
+            return self.worlds.reward[:, self.rules.allowed[0]].max(-1)
+        solution = solve(self.worlds, self.rules, 0, end=self.problem.horizon, tolerance=1e-10)
+        return self.problem.block * solution.q[:, 0, self.problem.start].max(-1)
+
+    def gap(self, state: np.ndarray, action: np.ndarray, step: int) -> np.ndarray:
+        """[tasks] what it would lose, on average, by taking `action` once. Over a run these sum to the regret."""
+        task = np.arange(len(state))
+        if len(self.rules.terminal) == 1:
+            return self._shortfall[task, action]
+        if not 0 <= step - self._first < self._q.shape[1]:
+            layers = min(self.rules.horizon - step, max(1, _KEPT // self.worlds.reward.size))
+            self._first, self._q = step, solve(self.worlds, self.rules, step, layers=layers, tolerance=1e-8).q
+        values = self._q[task, step - self._first, state]
+        return values.max(-1) - values[task, action]
+
+    @once
+    def _shortfall(self) -> np.ndarray:
+        return self.worlds.reward[:, self.rules.allowed[0]].max(-1, keepdims=True) - self.worlds.reward

@@ -10,6 +10,7 @@ from metabelief.core.problem import Problem
 from metabelief.core.seeds import Seed
 from metabelief.planners import base
 from metabelief.planners.agent import Turn, ValuePlanner
+from metabelief.planners.hyper_states import Layer, branch, children
 
 _SOLVABLE = 200_000  # hyper-states that take a fraction of a second
 _TIED = 0.5  # what a pull says about how the other arms rank, over what it says about its own
@@ -50,29 +51,33 @@ def choose(turn: Turn) -> str:
     """The name of the planner for this problem."""
     problem = turn.problem
     try:
-        urns = turn.urns
+        components = turn.urns.weight.shape[1]
     except ValueError:  # there is no fixed task to search in, as in a POMDP
         return "dynamic_programming"
-    if problem.block == 1 and not turn.rules.real and _hyper_states(turn) <= _SOLVABLE:
+    if problem.block == 1 and not turn.rules.real and _hyper_states(turn, components) <= _SOLVABLE:
         return "dynamic_programming"
     if problem.objective == "best":
         return "value_of_information"
-    if turn.bandit:
-        return "tree_search" if problem.block == 1 and _sharply_tied(turn) else "index"
-    certain = all(((table > 1 - 1e-3) | (table < 1e-3)).mean() > 0.9 for table in (urns.move, urns.pay))
-    return "lookahead" if certain and urns.weight.shape[1] > 1 else "tree_search"
+    if turn.bandit and (problem.block > 1 or not _sharply_tied(turn)):
+        return "index"
+    return "tree_search"
 
 
-def _hyper_states(turn: Turn) -> float:
+def _hyper_states(turn: Turn, components: int) -> float:
     """At most how many can follow, weighed by their size: the ways to count the steps left among the outcomes."""
     space, steps = turn.belief.space, turn.problem.horizon - turn.step
     outcomes = int((space.successor.numpy()[turn.rules.allowed] >= 0).sum()) * len(space.values)
     count = math.lgamma(steps + outcomes + 1) - math.lgamma(steps + 1) - math.lgamma(outcomes + 1)
-    if turn.belief.key.ndim and (turn.belief.fork(1).key.shape[-1] < 2):  # a key that grows with the history
+    if _order_matters(turn):
         count = steps * math.log(outcomes)
-    return (
-        math.exp(min(count, 100)) * turn.belief.size * max(1, turn.urns.weight.shape[1] * space.inputs / 16)
-    )
+    return math.exp(min(count, 100)) * turn.belief.size * max(1, components * space.inputs / 16)
+
+
+def _order_matters(turn: Turn) -> bool:
+    """Whether the belief's key grows with the history, so that hyper-states never merge."""
+    layer = Layer.of(turn.belief, turn.state)[np.zeros(1, int)]
+    after = children(layer, branch(layer, turn.rules, turn.step), np.zeros(1, int))
+    return after.belief.key.shape != layer.belief.key.shape
 
 
 def _sharply_tied(turn: Turn) -> bool:

@@ -200,7 +200,7 @@ class Budget:
     def spend(self, layer: Layer, branches: int) -> None:
         self.sizes.append(branches)
         done, last, total = len(self.sizes), float(branches), float(sum(self.sizes))
-        if done > 1 and branches * layer.width > _TREND_FROM * 8:
+        if done > 1 and (branches > _TREND_FROM or branches * layer.width > 5 * _ENTRIES):
             # Layers grow as a polynomial whose degree shows itself slowly, so this errs on the small side.
             degree = max(0.0, math.log(branches / self.sizes[-2]) / math.log(done / (done - 1)))
             last *= math.exp(min(degree * math.log(max(self.depth - 1, done) / done), 200))

@@ -13,6 +13,7 @@ from metabelief.core.compiled import compiled
 
 _ENTRIES = 4_000_000  # nodes × actions
 _RIVAL = 2.5  # an action stays in the trials while it is within this many standard errors of the best
+_CLEAR = 3.0
 BASE, BEST, VISITS = range(3)
 NODES, DEEPEST, TRIALS, SIMULATIONS = range(4)
 
@@ -92,8 +93,7 @@ def learn(tree: Tree, trials: Trials, caution: float) -> None:
                 gaps[node, action, 0] += 1
                 gaps[node, action, 1] += gap
                 gaps[node, action, 2] += gap * gap
-        # Information pays seldom but well, so one gap as large as the returns' own sd is always allowed for.
-        rare = root[1] / nodes[0, VISITS] + (1e-9 * root[0]) ** 2
+        rare = _rare(root, nodes[0, VISITS])
         best, bound = nodes[node, BASE], 0.0
         for action in range(actions):
             mean, error = _estimate(gaps[node, action, 0], gaps[node, action, 1], gaps[node, action, 2], rare)
@@ -109,6 +109,25 @@ def learn(tree: Tree, trials: Trials, caution: float) -> None:
         nodes[node, BEST] = best
         if best != nodes[node, BASE]:
             progress[DEEPEST] = max(progress[DEEPEST], trials.depth[trial])
+
+
+@compiled
+def settled(tree: Tree) -> bool:
+    """Whether the root's best action is clear of every other."""
+    gaps, best, visits = tree.gaps[0], tree.nodes[0, BEST], tree.nodes[0, VISITS]
+    rare = _rare(tree.root, visits)
+    lead, doubt = _estimate(gaps[best, 0], gaps[best, 1], gaps[best, 2], rare * (best != tree.nodes[0, BASE]))
+    for action in range(len(gaps)):
+        mean, error = _estimate(gaps[action, 0], gaps[action, 1], gaps[action, 2], rare)
+        if action != best and gaps[action, 0] and mean + _CLEAR * math.hypot(error, doubt) > lead:
+            return False
+    return True
+
+
+@compiled
+def _rare(root: np.ndarray, visits: int) -> float:
+    """Information pays seldom but well, so one gap as large as the returns' own sd is always allowed for."""
+    return root[1] / visits + (1e-9 * root[0]) ** 2
 
 
 @compiled

@@ -22,11 +22,17 @@ from metabelief.planners.search_tree import (
     Tree,
     Trials,
     learn,
+    settled,
     slot_of,
 )
+from metabelief.planners.solve import induct
 from metabelief.planners.urns import Urns, place
 
 _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread the trials evenly over the components
+_REFUTED, _REPLAN_AFTER = (
+    0.05,
+    0.01,
+)  # the fall in its weight that refutes a voter; the weight that forces a new plan
 _SETTLED = 8  # trials at a node before any go past it
 _ROOT_FIRST = 200  # trials after which those below the root take half of their eventual share
 
@@ -43,6 +49,8 @@ class Leaf(NamedTuple):
     voters: np.ndarray  # [voters] the components that it weighs against each other; none if there is one
     votes: np.ndarray  # [voters] their weights
     dissent: np.ndarray  # [inputs, voters] each one's estimate, less `expected`
+    rewards: np.ndarray  # [inputs, voters] each one's mean reward; empty unless `replans`
+    replans: bool  # whether it solves the voters' mean world again when some of them are refuted
 
 
 class Start(NamedTuple):
@@ -52,6 +60,7 @@ class Start(NamedTuple):
     width: int  # the most actions that a node tries
     potential: np.ndarray  # [states] rough values, whose known expectation cancels the luck of a move
     trust: np.ndarray  # [depth] how much of that luck to cancel at each step
+    hasty: bool  # stop as soon as no action rivals the root's best
     tail: np.ndarray  # [states] the value of the steps after the last one simulated
 
 
@@ -59,6 +68,8 @@ class Start(NamedTuple):
 def next_round(tree: Tree, start: Start, simulations: int) -> int:
     """How many trials to run before the tree next changes: a quarter of those so far, within the budget."""
     left = simulations - max(tree.progress[SIMULATIONS], tree.progress[TRIALS])
+    if start.hasty and tree.progress[TRIALS] and settled(tree):
+        return 0
     return 0 if left <= 0 else max(1, min(max(tree.progress[TRIALS] // 4, 8), left // start.width, 16_384))
 
 
@@ -97,7 +108,7 @@ def run_trials(
     The steps are inner functions because Numba inlines those; a call would count references to every array.
     """
     weight, move_chance, move_strength, pay_chance, pay_strength = urns
-    q, bonus, fade, rate, strength, expected, voters, first_votes, dissent = leaf
+    q, bonus, fade, rate, strength, expected, voters, first_votes, dissent = leaf[:9]
     keys, index, nodes, live = tree.keys, tree.index, tree.nodes, tree.live
     successor, payoff, values, terminal = rules.successor, rules.payoff, rules.values, rules.terminal
     potential, trust, discount, pay_share = start.potential, start.trust, rules.discount, rules.pay_share
@@ -116,18 +127,24 @@ def run_trials(
     base_key, base_return, wanted = np.empty(depth, np.uint64), np.empty(depth), np.empty(actions, np.bool_)
     resets = (start.step + 1 + np.arange(depth)) % rules.episode == 0
 
-    def leaf_action(state: int, now: int) -> int:
+    # The leaf policy's own estimate of each input: the root's share in it, the outcomes' part, and the bonus left.
+    kept, learned, hope = np.ones(inputs), np.zeros(inputs), bonus.copy()
+    planned_votes, plan = np.empty(len(voters)), np.empty((1, depth * leaf.replans, *q.shape[1:]))
+
+    def leaf_action(state: int, now: int, planned_at: int) -> int:
         best, best_score, layer = 0, -np.inf, min(now, len(q) - 1)
         for action in range(actions):
-            row = state * actions + action
-            shift, hope = 0.0, fade[now]
+            row, shift = state * actions + action, 0.0
             for voter in range(len(votes)):
                 shift += votes[voter] * dissent[row, voter]
-            if tried[row]:
-                seen = sums[row, 0] + discount * sums[row, 1] + sums[row, 2] - tried[row] * expected[row]
-                shift = (shift * strength[row] + seen) / (strength[row] + tried[row])
-                hope /= 1 + tried[row] * rate[row]
-            score = q[layer, state, action] + shift + bonus[row] * (hope - 1)
+            score = shift * kept[row] + learned[row] + hope[row] * fade[now]
+            if planned_at:
+                score += plan[0, now - planned_at, state, action]
+                for voter in range(len(votes)):
+                    score -= planned_votes[voter] * dissent[row, voter]
+                score -= hope[row] * fade[now]
+            else:
+                score += q[layer, state, action] - bonus[row]
             if score > best_score:
                 best, best_score = action, score
         return best
@@ -178,9 +195,9 @@ def run_trials(
         )
         return pay, pay_share * values[pay], (pay_share * prior * mean + sums[row, 2]) / (prior + seen)
 
-    def reweigh(row: int, move: int, pay: int, paid: float) -> None:
-        """Bayes' rule among the voters, tempered as the input's own outcomes take over from them."""
-        total, news = 0.0, strength[row] / (strength[row] + tried[row])
+    def reweigh(row: int, move: int, pay: int, paid: float) -> float:
+        """Bayes' rule among the voters, tempered as the input's own outcomes take over. Gives the weight refuted."""
+        total, refuted, news = 0.0, 0.0, kept[row]
         for voter in range(len(votes)):
             _, r, c = place(move_chance, 0, row, voters[voter])
             chance = move_chance[0, r, c, move]
@@ -196,7 +213,10 @@ def run_trials(
             total += votes[voter] * chance
         if total > 1e-300:
             for voter in range(len(votes)):
-                votes[voter] *= 1 - news + news / total * likelihood[voter]
+                factor = 1 - news + news / total * likelihood[voter]
+                refuted += votes[voter] * (factor < _REFUTED)
+                votes[voter] *= factor
+        return refuted
 
     for trial in range(count):
         world = mix(np.uint64(start.seed), first + trial)
@@ -206,6 +226,7 @@ def run_trials(
         fork, forced = depth - 1, -1  # the first simulation finds the node to try, and plays its base action
         while forced < actions:
             state, history, used, total, worth_now = start.state, np.uint64(0), 0, 0.0, 1.0
+            planned_at, planned_until, refuted = 0, depth, 0.0
             for voter in range(len(votes)):
                 votes[voter] = first_votes[voter]
             for now in range(depth):
@@ -243,7 +264,12 @@ def run_trials(
                 elif node >= 0:
                     action = nodes[node, BASE if now == fork else BEST]
                 else:
-                    action = leaf_action(state, now)
+                    if leaf.replans and (refuted > _REPLAN_AFTER or now >= planned_until):
+                        planned_at, planned_votes[:], refuted = now, votes, 0.0
+                        planned_until = now + _replan(
+                            urns, rules, leaf, votes, start.step + now, depth - now, plan
+                        )
+                    action = leaf_action(state, now, planned_at)
                 if now == fork and forced < 0:
                     fork_key[trial], fork_depth[trial], base[trial] = key, now, action
                     scores = q[min(now, len(q) - 1), state]
@@ -261,7 +287,7 @@ def run_trials(
                 if rules.real or len(values) > 1:
                     pay, paid, mean_pay = draw_pay(row, component, scramble(bits))
                 if len(votes):
-                    reweigh(row, move, pay, paid)
+                    refuted += reweigh(row, move, pay, paid)
                 state = successor[row, move]
                 if now >= fork:
                     total += worth_now * (
@@ -272,17 +298,47 @@ def run_trials(
                 sums[row, 1] += potential[state]
                 sums[row, 2] += paid
                 tried[row] += 1
+                share = 1 / (strength[row] + tried[row])
+                seen = sums[row, 0] + discount * sums[row, 1] + sums[row, 2]
+                kept[row], learned[row] = strength[row] * share, (seen - tried[row] * expected[row]) * share
+                hope[row] = bonus[row] / (1 + tried[row] * rate[row])
                 history += mix(np.uint64(row * moves + move), pay)  # a sum, so that the order does not matter
                 state = rules.start if resets[now] else state
             for entry in range(used):
                 row = touched[entry]
                 tried[row], sums[row, 0], sums[row, 1], sums[row, 2] = 0, 0.0, 0.0, 0.0
+                kept[row], learned[row], hope[row] = 1.0, 0.0, bonus[row]
             played = base[trial] if forced < 0 else forced
             returns[trial, played] = total + worth_now * discount * start.tail[state]
             forced = forced + 1 if fork_key[trial] else actions
             while forced < actions and (not wanted[forced] or forced == base[trial]):
                 forced += 1
     return Trials(fork_key, fork_depth, base, returns)
+
+
+@compiled
+def _replan(
+    urns: Urns, rules: Rules, leaf: Leaf, votes: np.ndarray, step: int, most: int, plan: np.ndarray
+) -> int:
+    """Fill `plan` with the action values of the voters' mean world, and say for how many steps it holds."""
+    (inputs, moves), end = rules.payoff.shape, min(rules.horizon, (step // rules.episode + 1) * rules.episode)
+    chance, reward, move_chance, rewards = (
+        np.zeros((1, inputs, moves)),
+        np.zeros((1, inputs)),
+        urns.move,
+        leaf.rewards,
+    )
+    for voter in np.flatnonzero(votes > 1e-6):
+        for row in range(inputs):
+            reward[0, row] += votes[voter] * rewards[row, voter]
+            _, r, c = place(move_chance, 0, row, leaf.voters[voter])
+            for move in range(moves):
+                chance[0, row, move] += votes[voter] * move_chance[0, r, c, move]
+    steps = min(end - step, most)
+    q = np.empty((1, steps, *rules.allowed.shape))
+    induct(rules, chance, reward, step, end, 1e-3, np.zeros((1, len(rules.terminal))), q)
+    plan[:, :steps] = q
+    return steps
 
 
 @compiled

@@ -61,12 +61,12 @@ def solve(
     ahead = np.array(guess) if warm else np.zeros(shape)
     q = np.empty((shape[0], layers, *rules.allowed.shape))
     end = rules.episode_end(step + layers - 1) if end is None else end
-    _induct(rules, worlds.chance, worlds.reward, int(step), int(end), tolerance, ahead, q)
+    induct(rules, worlds.chance, worlds.reward, int(step), int(end), tolerance, ahead, q)
     return Solution(q, ahead)
 
 
 @compiled
-def _induct(
+def induct(
     rules: Rules,
     chances: np.ndarray,
     rewards: np.ndarray,

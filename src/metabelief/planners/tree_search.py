@@ -15,17 +15,19 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 
 from metabelief.core.cores import cores, spread
 from metabelief.core.limits import LIMITS, check_limit
+from metabelief.core.once import once
 from metabelief.planners.agent import Turn, ValuePlanner
 from metabelief.planners.exploration_bonus import SCALE, ExplorationBonus, optimism
 from metabelief.planners.search_tree import BEST, SIMULATIONS, TRIALS, Tree, Trials, learn, plant
 from metabelief.planners.simulation import Leaf, Start, next_round, run_trials, search, workspace
 from metabelief.planners.solve import Known, solve, stationary
-from metabelief.planners.urns import Urns, average
+from metabelief.planners.urns import Urns, average, moments
 
 _SIMULATIONS = 400
 _NEGLECTED = 0.05  # the discount at which a simulation hands over to the solved values
 _DEEPEST = 1000
 _VOTERS = 32  # the most components that the leaf policy weighs
+_REPLAN_ENTRIES = 10_000  # the most numbers in the voters' laws for which it may solve them again on the way
 _SHARED_FROM = 20_000  # simulated steps in a round from which it pays to share it among cores
 
 
@@ -40,7 +42,8 @@ class TreeSearch(ValuePlanner):
     """The result for a seed and a number of simulations is the same on any number of cores.
 
     Attributes:
-        simulations: for each decision; 400 unless `seconds` is given. With 0, the leaf policy acts alone.
+        simulations: for each decision. With 0, the leaf policy acts alone. By default, and without `seconds`,
+            up to 400: the search stops once one action is clear of the rest.
         seconds: for each decision of each task. With `simulations` too, whichever ends first.
         depth: steps in a simulation; by default, until the discount falls to 0.05, and 1,000 at most.
         caution: standard errors by which an action must beat the leaf policy's.
@@ -71,10 +74,11 @@ class TreeSearch(ValuePlanner):
     def ranking(self, turn: Turn) -> np.ndarray:
         if not self.budget:
             return self.values(turn)
-        return (self.search(turn).best[:, None] == np.arange(turn.belief.space.actions)) * 1.0
+        hasty = self.simulations is None and self.seconds is None
+        return (self.search(turn, hasty=hasty).best[:, None] == np.arange(turn.belief.space.actions)) * 1.0
 
-    def search(self, turn: Turn) -> Findings:
-        roots, tasks, actions = _Roots(self, turn), turn.belief.size, turn.belief.space.actions
+    def search(self, turn: Turn, *, hasty: bool = False) -> Findings:
+        roots, tasks, actions = _Roots(self, turn, hasty), turn.belief.size, turn.belief.space.actions
         found = Findings(roots.plain.at(turn.state), np.zeros(tasks, int), np.zeros(tasks, int))
 
         def work(share: range) -> None:
@@ -118,7 +122,7 @@ class TreeSearch(ValuePlanner):
 class _Roots:
     """What the simulations of each task start from."""
 
-    def __init__(self, planner: TreeSearch, turn: Turn) -> None:
+    def __init__(self, planner: TreeSearch, turn: Turn, hasty: bool) -> None:
         rules, problem, urns, step = turn.rules, turn.problem, turn.urns, turn.step
         felt = (
             math.inf if rules.discount == 1 else math.log(_NEGLECTED) / math.log(max(rules.discount, 1e-300))
@@ -137,7 +141,7 @@ class _Roots:
         )
         self.seeds = turn.rng.integers(2**63, size=turn.belief.size).tolist()
         self.width = min(rules.allowed.shape[1], max(8, planner.budget // 32))
-        self.no_voters = (np.zeros(0, np.int64), np.zeros(0), np.zeros((len(rules.payoff), 0)))
+        self.hasty = hasty
 
     def of(self, task: int) -> tuple[Urns, Leaf, Start]:
         turn, hope, rules, end = self.turn, self.hope, self.turn.rules, self.turn.step + self.depth
@@ -156,18 +160,25 @@ class _Roots:
                 trust[:-1], trust[-1] = (reach[1:] / max(reach[0], 1e-300)).clip(max=1), end < rules.horizon
                 trust[(turn.step + 1 + np.arange(self.depth)) % rules.episode == 0] = 0
         learning = (hope.bonus[task], self.fade, hope.rate[task], self.strength[task], self.expected[task])
-        start = Start(int(turn.state[task]), turn.step, self.seeds[task], self.width, potential, trust, tail)
+        where = (int(turn.state[task]), turn.step, self.seeds[task], self.width)
+        start = Start(*where, potential, trust, self.hasty, tail)
         return turn.urns.task(task), Leaf(q, *learning, *self._voters(task)), start
 
-    def _voters(self, task: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        weight = self.turn.urns.weight[task]
-        voters = np.flatnonzero(weight > 1e-4) if len(weight) > 1 else ()
-        if 1 <= len(voters) <= _VOTERS or len(weight) == 1:
-            if len(voters) < 2:
-                return self.no_voters
-            votes = weight[voters]
-        else:
+    def _voters(self, task: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, bool]:
+        weight, inputs = self.turn.urns.weight[task], len(self.turn.rules.payoff)
+        voters = np.flatnonzero(weight > 1e-4)
+        if len(voters) > _VOTERS or weight[voters].sum() < 0.99:
             quantiles = (np.arange(_VOTERS) + 0.5) / _VOTERS
             voters, votes = np.unique(np.searchsorted(weight.cumsum(), quantiles), return_counts=True)
+        else:
+            votes = weight[voters]
+        if len(voters) == 1:
+            return np.zeros(0, np.int64), np.zeros(0), np.zeros((inputs, 0)), np.zeros((inputs, 0)), False
         votes, estimates = votes / votes.sum(), np.ascontiguousarray(self.hope.parts.mean[task][:, voters])
-        return np.asarray(voters), votes, estimates - (estimates @ votes)[:, None]
+        replans = not self.turn.bandit and self.turn.rules.payoff.size * len(voters) <= _REPLAN_ENTRIES
+        rewards = np.ascontiguousarray(self.rewards[task][:, voters]) if replans else np.zeros((inputs, 0))
+        return voters, votes, estimates - (estimates @ votes)[:, None], rewards, replans
+
+    @once
+    def rewards(self) -> np.ndarray:
+        return moments(self.turn.urns, self.turn.rules).mean
