@@ -243,3 +243,26 @@ def test_a_point_outside_the_space_is_refused(change, message):
     study = mb.Study(space=MIXED, direction="maximize")
     with pytest.raises(ValueError, match=message):
         study.tell({"temp": 50, "dose": 0.1, "washes": 2, "solvent": "THF", "hours": 4} | change, 1.0)
+
+
+def test_another_studys_trial_is_not_taken_for_ones_own():
+    mine, other = (mb.Study(space=SQUARE, direction="maximize", seed=seed) for seed in (1, None))
+    mine.ask()
+    with pytest.raises(ValueError, match="tell its params"):
+        mine.tell(other.ask(), [1.0])
+
+
+@pytest.mark.parametrize("form", [np.array, list])
+def test_candidates_may_be_rows_of_numbers_and_may_repeat(form):
+    study = mb.Study(candidates=form([[0, 1], [2, 3]]), direction="maximize", objective="total")
+    assert sorted(trial.params["x1"] for trial in study.ask(4)) == [1, 1, 3, 3]
+
+
+def test_a_cancelled_trial_frees_its_budget_and_its_row():
+    study = mb.Study(candidates=GRID[:1], direction="maximize", budget=1)
+    [trial] = study.ask()
+    study.cancel(trial)
+    assert study.ask()[0].row == trial.row
+    assert study.trials().index.tolist() == [1]
+    with pytest.raises(ValueError, match="cancelled"):
+        study.tell(trial, 1.0)

@@ -19,7 +19,7 @@ from metabelief.model.folder import load
 from metabelief.model.model import Model
 from metabelief.planners import base as planners
 from metabelief.study.space import Integer, Real
-from metabelief.study.study import Exhausted, Study
+from metabelief.study.study import Exhausted, Study, lasting_seed
 
 
 class Sampler(optuna.samplers.BaseSampler):
@@ -46,7 +46,7 @@ class Sampler(optuna.samplers.BaseSampler):
             raise ValueError(f"{self.model} is not a model of a function, as 'functions' is")
         self.planner = None if planner is None else planners.planner(planner)
         self.budget = None if budget is None else whole("budget", budget)
-        self.seed = int(generator(seed).integers(2**63))
+        self.seed = lasting_seed(seed)
 
     def infer_relative_search_space(
         self, study: optuna.Study, trial: FrozenTrial

@@ -19,7 +19,7 @@ from metabelief.model.folder import load
 from metabelief.model.model import Model
 from metabelief.planners import base as planners
 from metabelief.planners.points import choose
-from metabelief.study.study import Exhausted
+from metabelief.study.study import Exhausted, lasting_seed
 
 _OPEN, _PENDING, _FAILED = -1, -2, -3  # a row's mark; from 0 up, it is the row's class
 
@@ -41,10 +41,10 @@ class ActiveLearner:
         classes: Iterable[Any],
         model: str | Path | Model = "classifiers",
         planner: str | planners.Planner | None = None,
-        seed: int = 0,
+        seed: int | None = 0,
     ) -> None:
         self.seed, self.planner = (
-            whole("seed", seed, 0),
+            lasting_seed(seed),
             None if planner is None else planners.planner(planner),
         )
         if isinstance(classes, str) or not isinstance(classes, Iterable):
@@ -106,6 +106,8 @@ class ActiveLearner:
         if (labels is None) != bool(failed):
             raise ValueError("give either the labels or failed=True")
         known = f"among the classes, {self.classes[:20].tolist()}"
+        if np.asarray(labels).dtype == bool and self.classes.dtype.kind in "iuf":
+            labels = np.asarray(labels, int)
         told = np.full(len(rows), _FAILED) if failed else _positions("label", labels, self.classes, known)
         if len(told) != len(rows):
             raise ValueError(f"there are {len(rows)} id(s) but {len(told)} label(s)")

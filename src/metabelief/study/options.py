@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_float_dtype, is_numeric_dtype
 from scipy.spatial import KDTree
+from torch import Tensor
 
 from metabelief.beliefs.base import Belief
 from metabelief.core.limits import check_limit
@@ -153,14 +154,17 @@ def as_frame(rows: Any, inputs: list[str]) -> pd.DataFrame:
     """Rows given as a frame, dicts, tuples or, where there is one input, its values."""
     if isinstance(rows, pd.DataFrame):
         return rows.rename(columns=str)
+    if isinstance(rows, np.ndarray) and rows.shape[1:] == (len(inputs),):
+        return pd.DataFrame(rows, columns=inputs).infer_objects()
     if isinstance(rows, dict):
         return pd.DataFrame(rows if all(np.ndim(values) for values in rows.values()) else [rows])
     rows = [rows] if isinstance(rows, str) or not np.iterable(rows) else list(rows)
     if all(isinstance(row, dict) for row in rows):
         return pd.DataFrame(rows, columns=None if rows else inputs)
+    for row in rows:
+        if (1 if isinstance(row, str) or not np.iterable(row) else len(list(row))) != len(inputs):
+            raise ValueError(f"a row needs a value for each of {inputs}; got {row!r}")
     table = np.array(rows, object).reshape(len(rows), -1)
-    if table.shape[1] != len(inputs):
-        raise ValueError(f"a row needs a value for each of {inputs}; got {rows[0]!r}")
     return pd.DataFrame(table, columns=inputs).infer_objects()
 
 
@@ -178,8 +182,10 @@ def candidate_frame(surrogate: Surrogate, given: Any, inputs: list[str] | None =
             given[inputs] = layout.encoding.read(table)
     elif isinstance(given, str) and inputs is None:
         raise ValueError(f"no such file: {given}")
+    given = given.detach().cpu().numpy() if isinstance(given, Tensor) else given
     if inputs is None:
-        width = given.shape[1] if isinstance(given, np.ndarray) and given.ndim == 2 else 0
+        first = given[0] if isinstance(given, list | tuple | np.ndarray) and len(given) else None
+        width = len(first) if isinstance(first, list | tuple | np.ndarray) else 0
         inputs = [f"x{column}" for column in range(width)] or [str(getattr(given, "name", None) or "arm")]
     check_limit("candidates", len(given) if hasattr(given, "__len__") else 1)
     frame = as_frame(given, inputs)

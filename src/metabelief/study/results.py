@@ -1,5 +1,6 @@
 """Results as users give them: for trials, ids, params or the rows of a table."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,13 +26,14 @@ class Results:
     state: np.ndarray
     value: np.ndarray
     count: np.ndarray | None  # None where the trial's own count, or else 1, is meant
+    given: tuple[Trial, ...] = ()  # the trials that were named as objects
 
 
 def read_results(options: Options, trials: Any, value: Any, count: Any, failed: Any, pending: Any) -> Results:
     """The arguments of `Study.tell`."""
     names = list(options.encoding.columns)
     layout = options.surrogate.layout
-    if isinstance(trials, pd.DataFrame | Path):
+    if isinstance(trials, pd.DataFrame | Path) or (isinstance(trials, str) and isinstance(value, str)):
         if isinstance(value, str) or (value is None and not np.any(failed) and not np.any(pending)):
             value = value or (layout.reward if layout else "value")
             count = count if count is not None else layout and layout.count
@@ -40,6 +42,7 @@ def read_results(options: Options, trials: Any, value: Any, count: Any, failed: 
             table = read_table(trials, [*names, value, *filter(None, [count])], ["count", "state"])
             return table_results(options, table, value, count or _own(table, "count", [*names, value]))
         trials = options.encoding.read(read_table(trials, names))
+    trials = list(trials) if isinstance(trials, Iterator) else trials
     ids = _ids(trials)
     inputs = None if ids is not None else as_frame(dict(trials) if _is_row(trials, names) else trials, names)
     size = len(inputs if ids is None else ids)  # type: ignore[arg-type]
@@ -59,7 +62,10 @@ def read_results(options: Options, trials: Any, value: Any, count: Any, failed: 
     counts = None if count is None else _column("count", count, size)
     if counts is not None and ((counts < 0) | (counts % 1 > 0) | (counts > 2**53)).any():
         raise ValueError(f"count must be a whole number, 0 or more; got {count!r}")
-    return Results(ids, inputs, state, values, None if counts is None else counts.astype(np.int64))
+    named = tuple(
+        item for item in (trials if isinstance(trials, list | tuple) else [trials]) if isinstance(item, Trial)
+    )
+    return Results(ids, inputs, state, values, None if counts is None else counts.astype(np.int64), named)
 
 
 def table_results(options: Options, table: Table, reward: str, count: str | None) -> Results:

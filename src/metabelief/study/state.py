@@ -62,26 +62,47 @@ class State:
         else:
             assert results.ids is not None
             asked = self.trials[self._open(results.ids)]
+            rows = self.trials.row[[trial.id for trial in results.given]]
+            for trial, params in zip(results.given, options.params(rows), strict=True):
+                if any(trial.params.get(name) != params[name] for name in options.encoding.columns):
+                    raise ValueError(
+                        f"this study's trial {trial.id} is {params}, not {trial.params}. To record what was "
+                        "really tried, tell its params, and cancel the trial if it was never run"
+                    )
             count = asked.count if count is None else count
             trials = self.trials.amended(results.ids, Trials(asked.row, results.state, results.value, count))
         check_outcomes(options, results.value, count)
         return replace(self, options=options, trials=trials).checked()
 
+    def reopened(self, ids: np.ndarray) -> Self:
+        trials = self.trials[self._known(ids)]
+        return replace(self, trials=self.trials.amended(ids, Trials.pending(trials.row, trials.count)))
+
+    def cancelled(self, ids: np.ndarray) -> Self:
+        """A trial that is withdrawn keeps its id, and is pending with no pulls."""
+        rows = self.trials.row[self._open(ids)]
+        return replace(self, trials=self.trials.amended(ids, Trials.pending(rows, 0)))
+
     def checked(self) -> Self:
         _ = self.belief  # the belief refuses what its model cannot take, such as too many observations
         return self
 
-    def check_ids(self, ids: np.ndarray) -> None:
+    def _known(self, ids: np.ndarray) -> np.ndarray:
         unknown = (ids < 0) | (ids >= len(self.trials))
         if unknown.any():
             raise ValueError(
                 f"there is no trial {ids[unknown][0]}: a whole number is a trial's id. "
                 "To name inputs, give a dict of them"
             )
+        withdrawn = ids[(self.trials.count[ids] == 0) & (self.trials.state[ids] == PENDING)]
+        if len(withdrawn):
+            raise ValueError(
+                f"trial {withdrawn[0]} was cancelled, or settled by other results: tell its params"
+            )
+        return ids
 
     def _open(self, ids: np.ndarray) -> np.ndarray:
-        self.check_ids(ids)
-        if len(np.unique(ids)) < len(ids):
+        if len(np.unique(self._known(ids))) < len(ids):
             raise ValueError("a trial is named twice; to record a repeat, tell its params")
         closed = ids[self.trials.state[ids] != PENDING]
         if len(closed):

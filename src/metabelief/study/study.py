@@ -26,6 +26,11 @@ from metabelief.study.trials import PENDING, STATES, Trial, Trials
 _OPEN_ENDED = 10  # with no budget, plan as if the study were a tenth done
 
 
+def lasting_seed(seed: int | None) -> int:
+    """`seed`, or for None a fresh one, which can be stored."""
+    return int(generator(None).integers(2**53)) if seed is None else whole("seed", seed, 0)
+
+
 class Exhausted(ValueError):
     """There is nothing left to suggest. The study keeps its results."""
 
@@ -55,14 +60,14 @@ class Study:
         budget: int | None = None,
         planner: str | planners.Planner | None = None,
         repeat: bool | None = None,
-        seed: int = 0,
+        seed: int | None = 0,
     ) -> None:
         if space is not None and candidates is not None:
             raise ValueError("give a space or candidates, not both")
         if objective not in ("best", "total"):
             raise ValueError(f"objective must be 'best' or 'total'; got {objective!r}")
         surrogate = Surrogate(model, direction)
-        self.objective, self.budget, self.seed = objective, budget, whole("seed", seed, 0)
+        self.objective, self.budget, self.seed = objective, budget, lasting_seed(seed)
         self.planner = None if planner is None else planners.planner(planner)
         self.repeat = surrogate.bandit or objective == "total" if repeat is None else bool(repeat)
         if space is None:
@@ -180,11 +185,11 @@ class Study:
 
     def reopen(self, trial: Trial | int) -> None:
         """Make a trial pending again, so that a wrong result can be told anew."""
-        ids = np.array([trial.id if isinstance(trial, Trial) else whole("trial", trial, 0)])
-        self.state.check_ids(ids)
-        trials = self.state.trials
-        waiting = Trials.pending(trials.row[ids], trials.count[ids[0]])
-        self.state = replace(self.state, trials=trials.amended(ids, waiting))
+        self.state = self.state.reopened(_id(trial))
+
+    def cancel(self, trial: Trial | int) -> None:
+        """Withdraw a pending trial that will not be run as suggested. It uses none of the budget."""
+        self.state = self.state.cancelled(_id(trial))
 
     def add_arms(self, candidates: Any) -> None:
         """Add candidates after the present ones. Every result so far is kept."""
@@ -251,3 +256,7 @@ def _beside(inputs: pd.DataFrame, ours: pd.DataFrame) -> pd.DataFrame:
     """Where an input has the name of one of our columns, ours gets a trailing underscore."""
     renamed = ours.rename(columns={name: f"{name}_" for name in inputs.columns})
     return pd.concat([inputs.infer_objects(), renamed], axis=1)
+
+
+def _id(trial: Trial | int) -> np.ndarray:
+    return np.array([trial.id if isinstance(trial, Trial) else whole("trial", trial, 0)])

@@ -22,13 +22,13 @@ class Surrogate:
     """Serves a model trained on logs, a model of a bandit prior, or one of a prior over functions."""
 
     def __init__(self, model: str | Path | Model, direction: str | None) -> None:
+        if not isinstance(model, str | Path | Model):
+            raise ValueError(f"model must be a shipped model's name, a folder or a Model; got {model!r}")
         self.model = load(model)
         self.layout = Layout.of(self.model)
         space = self.model.space
         if isinstance(space, Tabular) and (space.states > 1 or space.payoffs is not None):
-            raise ValueError(
-                f"{self.model} is a model of an MDP; a study needs one of a bandit or a function"
-            )
+            raise ValueError(f"{self.model} has states or known payoffs, as in an MDP; use it with a planner")
         if isinstance(space, Features) and (space.classes or space.contexts or space.actions):
             other = "an ActiveLearner" if space.classes else "a planner, with its belief"
             raise ValueError(f"{self.model} is not a model of a bandit or a function; use it with {other}")

@@ -30,7 +30,7 @@ class Trials:
     count: np.ndarray
 
     @classmethod
-    def pending(cls, row: Any, count: int = 1) -> Self:
+    def pending(cls, row: Any, count: Any = 1) -> Self:
         row = np.asarray(row, np.int64)
         return cls(row, np.full(len(row), PENDING), np.full(len(row), np.nan), np.full(len(row), count))
 
