@@ -22,6 +22,7 @@ from metabelief.model.folder import load
 from metabelief.model.model import Model
 
 _COLUMNS = ("task", "reward", "action", "arm", "count", "time", "direction")
+_GENERAL_INPUTS = 20
 _TASKS, _GROUP, _MARKS = 1000, 500, 100  # the default number of tasks; most at a time; most points on a curve
 
 
@@ -154,6 +155,11 @@ def replay(
         players["Thompson sampling, no past"] = lambda group: PlainThompson(
             group.truth.shape, rng, group.noise
         )
+    elif Layout.of(model) and layout.encoding and _has_structure(layout.encoding.levels):
+        general = load("functions")
+        players["general model, no past"] = lambda group: model_player(
+            general, layout, group, budget, objective, rng
+        )
     players["even split" if repeat else "random order"] = lambda group: Even(group.truth.shape, rng)
     regrets = {name: np.zeros((len(log), len(ends))) for name in players}
     for group in groups(log, repeat, rng):
@@ -167,6 +173,11 @@ def replay(
         "objective": objective,
     }
     return _result(log, regrets, ends, facts)
+
+
+def _has_structure(levels: list[int]) -> bool:
+    """Whether the general model could do better than chance: one column of names gives it nothing to go on."""
+    return 1 < len(levels) <= _GENERAL_INPUTS or levels == [0]
 
 
 def _read(source: str | Path | pd.DataFrame, model: Model, columns: dict[str, Any]) -> Log:

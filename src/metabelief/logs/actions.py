@@ -53,14 +53,8 @@ class LoggedActions(FromLog, PastTasks):
         training = split.training[::-1][:room]
         first = _REMEMBERED - len(held)
         tasks = np.r_[training[:first], held, training[first:]]
-        done = []
-        for task in tasks:
-            own = log.cells(task)
-            done.append(
-                process.complete(
-                    log.action[own][:_ALL_ACTIONS], log.moments[own][:_ALL_ACTIONS], wanted, _DRAWS, rng
-                )
-            )
+        each = (log.padded(task, _ALL_ACTIONS) for task in tasks[:, None])
+        done = [process.complete(action[0], moments[0], wanted, _DRAWS, rng) for action, moments in each]
         expected, drawn, noise = zip(*done, strict=True)
         parts, usable = process.variances, np.isin(tasks, training)
         PastTasks.__init__(

@@ -41,7 +41,8 @@ class LoggedBandit(FromLog, TabularPrior):
             effects = torch.linalg.cholesky(0.7 * kernel + 0.3 * torch.eye(len(points)))
             self.actions = len(points) + max(8, len(points) // 2)  # spare places, for arms that come later
         self.hierarchy = hierarchy = Hierarchy(past, effects, rng)
-        hierarchy.fit(past, rng, steps=400, batch=max(8, round(_CELLS_A_STEP / past.sizes.mean())), lr=0.04)
+        batch = max(8, round(min(_CELLS_A_STEP / past.sizes.mean(), len(past) / 6)))
+        hierarchy.fit(past, rng, steps=400, batch=batch, lr=0.04)
 
         # Bayes' rule between the hierarchy (by its variational bound) and no transfer.
         sample = rng.choice(len(past), _SCORED_TASKS) if len(past) > _SCORED_TASKS else np.arange(len(past))

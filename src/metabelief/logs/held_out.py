@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.stats import sem
+from scipy.special import stdtrit
 
 from metabelief.logs.log import Log
 
 _FEWEST = 5
+_NEGLIGIBLE = 0.05  # nats a task
 _CANDIDATES = 50_000  # the most actions that a model's card lists
 
 
@@ -89,7 +90,12 @@ class FromLog(ABC):
         gains = {name: scores["learned"] - scores[name] for name in self.contenders[1:]}
         return {
             "held_out": [
-                {"against": name, "nats_gained": gain.mean(), "se": sem(gain), "tasks": len(gain)}
+                {
+                    "against": name,
+                    "nats_gained": gain.mean(),
+                    "se": gain.std(ddof=1) / len(gain) ** 0.5,
+                    "tasks": len(gain),
+                }
                 for name, gain in gains.items()
             ]
         }
@@ -102,6 +108,7 @@ class FromLog(ABC):
         ]
         for row in rows:
             gain, se = row["nats_gained"], row["se"]
-            word = "no clear difference" if abs(gain) <= 2 * se else "better" if gain > 0 else "worse"
+            doubt = max(stdtrit(row["tasks"] - 1, 0.975) * se, _NEGLIGIBLE)
+            word = "better" if gain > doubt else "worse" if gain < -doubt else "no clear difference"
             lines.append(f"  against {row['against']}: {gain:+.2f} ± {se:.2f} nats ({word})")
         return "\n".join(lines)

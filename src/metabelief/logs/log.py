@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.util import hash_array
 
+from metabelief.core.seeds import generator
 from metabelief.logs.encoding import Encoding
 from metabelief.logs.layout import Layout
 from metabelief.logs.table import Table, read_table
@@ -72,13 +73,15 @@ class Log:
         return replace(self, names=self.names[tasks], times=times, edges=edges, **kept)
 
     def padded(self, tasks: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-        """(action, moments) of each task's first `most` cells, [tasks, cells]. Padding has no pulls.
+        """(action, moments) of each task's cells, [tasks, cells]. Padding has no pulls.
 
-        The first, and not a sample: they were chosen before the rest had been seen.
+        A task with more than `most` gives a sample: its first cells may be one corner of a grid, or the best.
         """
         sizes = self.edges[tasks + 1] - self.edges[tasks]
-        place = np.arange(min(most, sizes.max()))
+        place = np.tile(np.arange(min(most, sizes.max())), (len(tasks), 1))
         live = place < sizes[:, None]
+        for row in np.flatnonzero(sizes > most):
+            place[row] = np.sort(generator(int(tasks[row]), "cells").choice(sizes[row], most, replace=False))
         cells = self.edges[tasks, None] + place * live
         return self.action[cells], self.moments[cells] * live[..., None]
 
@@ -171,12 +174,12 @@ def _rewards(
         raise ValueError(f"outcome must be successes or real; got {outcome!r}")
     total = table.numbers(reward, whole=bool(count) and outcome != "real")
     table.refuse(np.abs(total) > _LARGEST, reward, "is too large")
-    whole = (total >= 0) & (total % 1 == 0)
+    whole = (total >= 0) & (total == np.floor(total))
     hint = "" if outcome else ". If rewards are amounts and not successes, give data.outcome=real"
     if outcome is None:
         # A few slips among successes are errors, not a sign of another kind of reward.
         fitting = (whole if count else total == 1)[total != 0]
-        outcome = "successes" if fitting.sum() >= (0.9 if count else 0.98) * len(fitting) else "real"
+        outcome = "successes" if fitting.sum() >= (0.5 if count else 0.98) * len(fitting) else "real"
         rates = count and total.min() >= 0 and total.max() <= 1 and np.median(pulls) >= 20
         if outcome == "real" and rates:
             table.refuse(

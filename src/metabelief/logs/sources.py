@@ -105,7 +105,9 @@ def _workbook(path: Path, wanted: Sequence[str]) -> Grid:
         rivals = [sheet.title for sheet, (fit, _) in zip(sheets, fits, strict=True) if fit[0] == names > 0]
         if len(rivals) > 1:
             raise ValueError(f"{path}: the sheets {rivals} all have these columns; put the rows on one sheet")
-        cells = pd.DataFrame(rows(sheets[best]), dtype=TEXT).fillna("")
+        cells = pd.DataFrame(
+            dict(enumerate(itertools.zip_longest(*rows(sheets[best]), fillvalue=""))), dtype=TEXT
+        )
     if cells.empty:
         raise ValueError(f"{path} is empty")
     cells.index += 1

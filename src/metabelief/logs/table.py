@@ -20,6 +20,7 @@ _NUMBER = r"[+-]?((\d+|[1-9]\d{{0,2}}([{1} '’]\d{{3}})+)([{0}]\d*)?|[{0}]\d+)(
 _SPELLINGS = {".": _NUMBER.format(".", ","), ",": _NUMBER.format(",", ".")}  # by decimal mark
 _TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _TOTALS = ("total", "totals", "grand total")
+_NOT_A_VALUE = r"nan|[+-]?inf(inity)?|n/a|#.+"
 _MANY_VALUES = 20  # a column with this many distinct numbers is no list of names
 
 
@@ -73,7 +74,7 @@ class Table:
 
     def counts(self, column: str, *, words: Mapping[str, float] = {}) -> np.ndarray:
         values = self.numbers(column, words=words, whole=True)
-        self.refuse((values < 0) | (values % 1 > 0), column, "is not a whole number, 0 or more")
+        self.refuse((values < 0) | (values > np.floor(values)), column, "is not a whole number, 0 or more")
         return values
 
     def times(self, column: str) -> np.ndarray:
@@ -105,16 +106,37 @@ class Table:
         if is_numeric_dtype(cells):
             return self.numbers(column)
         numeric = self._numeric(column)
-        if _text(cells).str.match(r"0\d").any():
+        text = _text(cells)
+        if text.str.match(r"0\d").any():
             return self.labels(column)
-        if numeric.all() or (numeric.mean() > 0.95 and cells[numeric].nunique() > _MANY_VALUES):
+        if numeric.all():
             return self.numbers(column)
+        if (
+            numeric.mean() > 0.7
+        ):  # a slip among numbers must not turn them all into names; "None" or "auto" may
+            odd = text[~numeric]
+            once = odd.str.contains(r"\d").any() or len(text) >= 3 * text.nunique()
+            many = text[numeric].nunique() > _MANY_VALUES and numeric.mean() > 0.95
+            if many or odd.str.fullmatch(_NOT_A_VALUE, case=False).any() or (once and odd.is_unique):
+                return self.numbers(column)
+        self.refuse_lookalikes(column)
         return self.labels(column)
+
+    def refuse_lookalikes(self, column: str, advice: str = "") -> None:
+        """Refuse a label that is a rare spelling of another, such as "thf" among "THF"."""
+        labels, usual = self.labels(column), dict[str, tuple[str, int]]()
+        for name, count in pd.Series(labels).value_counts().items():
+            other, more = usual.setdefault(fold(str(name)).strip(".,;: "), (str(name), count))
+            if other != name and (count == 1 or 3 * count <= more):
+                why = f"looks like {other!r}: spell them alike, or more differently. {advice}"
+                self.refuse(labels == name, column, why.strip())
 
     def frame(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
         return pd.DataFrame({column: self.values(column) for column in columns or self.columns})
 
     def _numeric(self, column: str) -> np.ndarray:
+        with suppress(pa.ArrowInvalid):
+            return np.isfinite(pa.array(_text(self._cells[column])).cast(pa.float64()))
         codes, distinct = pd.factorize(_text(self._cells[column]))
         return np.any(list(_matches(_plain(pd.Series(distinct))).values()), 0)[codes]
 
@@ -124,7 +146,7 @@ class Table:
         if self._separator != ";" or not cells.str.contains(".", regex=False).any():
             with suppress(pa.ArrowInvalid):  # clean columns, which large files have, need no more than this
                 values = np.array(pa.array(cells).cast(pa.float64()))
-                if not whole or not (values % 1).any():
+                if not whole or (values == values.round()).all():
                     return values, np.zeros(len(cells), bool)
         codes, distinct = pd.factorize(cells)
         text = _plain(pd.Series(distinct))
@@ -170,7 +192,7 @@ def label(value: Any) -> str:
         return ""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
-    text = unicodedata.normalize("NFC", str(value)).strip()
+    text = " ".join(unicodedata.normalize("NFC", str(value)).replace("\0", " ").split())
     return text[1:] if text.startswith(("'=", "'+", "'-", "'@")) else text
 
 

@@ -29,7 +29,7 @@ class Uncertain(nn.Module):
 
 
 class TaskModel(nn.Module, ABC):
-    most_cells: int  # of one task, beyond which its later cells are left out of the fit
+    most_cells: int  # of one task, beyond which the fit takes a sample
 
     @abstractmethod
     def log_likelihood(self, action: np.ndarray, moments: np.ndarray, rng: np.random.Generator) -> Tensor:

@@ -15,9 +15,10 @@ class Recalled:
     points: Tensor  # [..., n, inputs]
     shapes: Tensor  # [..., n, past] each past task's value there, in its own sds about its own mean
     novelty: Tensor  # [..., n] from 0 at an action that the past tasks tried, to 1 far from any
+    unseen: Tensor  # [..., n, inputs] the levels that no past task tried, and -1 elsewhere
 
     def __getitem__(self, index: Any) -> Self:
-        return type(self)(self.points[index], self.shapes[index], self.novelty[index])
+        return type(self)(self.points[index], self.shapes[index], self.novelty[index], self.unseen[index])
 
 
 class Memory(nn.Module):
@@ -72,4 +73,9 @@ class Memory(nn.Module):
             white = torch.linalg.solve_triangular(root, self._kernel(anchors, distinct[~exact]), upper=False)
             recalled[~exact] = torch.linalg.solve_triangular(root.T, white, upper=True).T @ shapes.double()
             novelty[~exact] = (1 - white.square().sum(0)).clamp(min=0).sqrt()
-        return Recalled(distinct, recalled, novelty)[place.reshape(points.shape[:-1])]
+        unseen = torch.full_like(distinct, -1)
+        for column in (column for column, level in enumerate(self.levels) if level):
+            codes = distinct[:, column]
+            unseen[:, column] = torch.where(torch.isin(codes, anchors[:, column]), -1, codes)
+        novelty[(unseen >= 0).any(-1)] = 1
+        return Recalled(distinct, recalled, novelty, unseen)[place.reshape(points.shape[:-1])]

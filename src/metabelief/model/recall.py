@@ -7,7 +7,7 @@ suffice to train it. In training, a task is never in the memory that predicts it
 
 import copy
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -120,7 +120,8 @@ class RecallNetwork(Network):
         shapes, kind = seen.shapes, seen.shapes.dtype
         levels, log_sizes, tops, _ = self.memory.summary.to(kind).unbind(-1)
         at_best = shapes.take_along_dim(leader[..., None], 1) * (n > 0)[..., None]
-        past_best = shapes.masked_fill((count == 0)[..., None], -1).amax(1, keepdim=True)
+        past_best = shapes.masked_fill((count == 0)[..., None], -torch.inf).amax(1, keepdim=True)
+        past_best = past_best.nan_to_num(neginf=-1)
         past_mean = share.to(kind)[:, None] @ shapes
         centred = (shapes - past_mean) * live.to(kind)[..., None]
         past_scatter = centred.square().sum(1)
@@ -234,7 +235,7 @@ class RecallNetwork(Network):
         if memory.shapes.T.shape != prior.expected.shape or float(memory.units[0]) != prior.centre:
             raise ValueError("init: that model remembers the tasks of another log; train without it")
         table = memory.recall(prior.points, _known(memory, rng))
-        table = Recalled(table.points, table.shapes.float(), table.novelty)
+        table = replace(table, shapes=table.shapes.float())
         past, drawn = np.arange(len(prior.expected)), prior.sample_tasks(size * self.lessons_per_draw, rng)
         for start in range(0, size * self.lessons_per_draw, size):
             tasks = take(drawn, slice(start, start + size))

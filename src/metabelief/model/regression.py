@@ -16,7 +16,7 @@ _START = {
     "smooth": 0.1,  # a kernel on the inputs
     "alike": 0.05,  # a kernel on how actions did in the past
     "own": 0.02,
-    "novel": 0.5,  # for actions that the past tasks did not try
+    "novel": 1.0,  # for actions that the past tasks did not try
     "noise": 0.01,
     "level": 0.1,
     "trust": 1.0,  # in the past tasks' mean
@@ -101,13 +101,14 @@ class Regression:
         a, b = first.at.points[:, None], second.at.points[:, None]
         smooth, equal = matern(distance(a, b, self.weight, self.levels)), same(a, b)
         novel = first.at.novelty[:, None, :, None] * second.at.novelty[:, None, None]
+        novel = novel * same(first.at.unseen, second.at.unseen)[:, None]
         return (
             self.level_variance[..., None]
             + own["past"] * product
             + (own["tilt"] - own["past"]) * means
             + (own["smooth"] + own["novel"] * novel) * smooth
             + own["alike"] * torch.exp(-own["reach"] * unlike)
-            + (own["own"] + 1e-4 + own["novel"] * novel**2) * equal
+            + (own["own"] + 1e-4 + own["novel"] * novel**2 / 4) * equal
         )
 
     def whitened(self, asked: Side) -> tuple[Tensor, Tensor]:
@@ -118,7 +119,9 @@ class Regression:
     def covariance_diagonal(self, side: Side) -> Tensor:
         own, novel = self.settings, side.at.novelty[:, None] ** 2
         learned = self.level_variance + own["past"] * side.variance + own["tilt"] * side.mean**2
-        return learned + own["smooth"] + own["alike"] + own["own"] + 1e-4 + own["novel"] * (novel + novel**2)
+        return (
+            learned + own["smooth"] + own["alike"] + own["own"] + 1e-4 + own["novel"] * (novel + novel**2 / 4)
+        )
 
     def predict(self, asked: Side, white: Tensor) -> tuple[Tensor, Tensor]:
         """The posterior mean, and the variance in units of `size` squared."""

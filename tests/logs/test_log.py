@@ -1,0 +1,91 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import metabelief as mb
+from metabelief.logs.encoding import Encoding
+from metabelief.logs.held_out import Split
+from metabelief.logs.log import read_log
+
+CLICKS = pd.DataFrame(
+    {"test": [1, 1, 2, 1], "arm": list("abaa"), "views": [10, 20, 30, 30], "clicks": [1, 2, 3, 7]}
+)
+COLUMNS = {"task": "test", "arm": "arm", "reward": "clicks", "count": "views"}
+
+
+def test_rows_that_repeat_an_arm_are_pooled():
+    log = read_log(CLICKS, **COLUMNS)
+    assert log.description.startswith("2 tasks, 3 arms")
+    assert log.sizes.tolist() == [2, 1]
+    np.testing.assert_allclose(log.moments[:, [0, 2]], [[40, 0.2], [20, 0.1], [30, 0.1]])
+    np.testing.assert_allclose(
+        read_log(CLICKS, **COLUMNS, direction="minimize").moments[:, 2], [0.8, 0.9, 0.9]
+    )
+
+
+def test_a_sum_of_real_rewards_is_one_row():
+    log = read_log(CLICKS, **COLUMNS, outcome="real")
+    np.testing.assert_allclose(log.moments[0], [40, 2, 0.2, 10 * 0.1**2 + 30 * (7 / 30 - 0.2) ** 2])
+
+
+@pytest.mark.parametrize("prior", ["hierarchical_bandit", "gaussian_bandit"])
+def test_it_reads_what_generate_writes(prior):
+    frame = mb.generate(prior, tasks=6, horizon=9)
+    log = read_log(frame, task="task", action="action", reward="reward")
+    assert log.layout.binary == (prior == "hierarchical_bandit")
+    assert log.moments[:, 0] @ log.moments[:, 2] == pytest.approx(frame.reward.sum())
+
+
+@pytest.mark.parametrize(
+    ("frame", "changes", "message"),
+    [
+        (
+            CLICKS.assign(clicks=[1, 21, 3, 7]),
+            {},
+            "row 2, column 'clicks': '21' is more than the row's 'views'",
+        ),
+        (CLICKS.assign(clicks=[1, -2, 3, 7]), {}, "row 2.*whole number"),
+        (CLICKS.assign(clicks=[1, 2.5, 3, 7]), {"outcome": "successes"}, "row 2.*whole number"),
+        (CLICKS.assign(clicks=[1, None, 3, 7]), {}, "row 2.*a blank"),
+        (CLICKS.assign(clicks=CLICKS.clicks / CLICKS.views), {}, "looks like a rate"),
+        (CLICKS.assign(test=[1, None, 2, 1]), {}, "row 2, column 'test'"),
+        (CLICKS, {"action": "arm"}, "one of data.action"),
+        (CLICKS, {"count": "clicks"}, "two roles"),
+        (CLICKS, {"direction": "up"}, "maximize or minimize"),
+        (CLICKS[:0], {}, "no rows"),
+        (CLICKS, {}, "at least 5"),
+    ],
+)
+def test_a_bad_log_is_refused(frame, changes, message):
+    with pytest.raises(ValueError, match=message):
+        mb.prior_from_logs(frame, **COLUMNS | changes)
+
+
+def test_the_latest_tasks_are_held_out():
+    days = np.random.default_rng(0).permutation(40)
+    frame = pd.DataFrame({"test": days, "day": pd.to_datetime(days, unit="D"), "arm": "a", "y": 0.5})
+    log = read_log(frame, task="test", arm="arm", reward="y", time="day")
+    split = Split.of(log, np.random.default_rng(0), validate=True)
+    parts = [log.names[part].astype(int) for part in (split.training, split.validation, split.assessment)]
+    assert all(map(len, parts))
+    assert np.concatenate(parts).tolist() == list(range(40))
+
+
+def test_an_encoding_finds_scales_and_survives_json():
+    frame = pd.DataFrame({"rate": [1e-4, 1e-3, 1e-2], "depth": [10, 60, 110], "kind": ["b", "007", "b"]})
+    encoding = Encoding.from_json(json.loads(json.dumps(Encoding.fit(frame).to_json())))
+    points = encoding.encode(frame)
+    np.testing.assert_allclose(points, [[0, 0, 0], [0.5, 0.5, 1], [1, 1, 0]], atol=1e-12)
+    pd.testing.assert_frame_equal(encoding.decode(points), frame, check_dtype=False)
+    new = frame.assign(kind=["c", "b", "d"])
+    assert encoding.declaring(new).encode(new)[:, 2].tolist() == [2, 0, 3]
+    with pytest.raises(ValueError, match="unknown kind 'c'"):
+        encoding.encode(new)
+
+
+def test_a_large_task_sorted_by_result_is_sampled_fairly():
+    frame = pd.DataFrame({"task": 0, "arm": range(5000), "y": np.linspace(0, 1, 5000)})
+    _, moments = read_log(frame, task="task", arm="arm", reward="y").padded(np.array([0]), 200)
+    assert moments[0, :, 2].mean() == pytest.approx(0.5, abs=3 / np.sqrt(12 * 200))
