@@ -89,3 +89,30 @@ def test_a_prior_without_a_likelihood_is_refused():
 
     with pytest.raises(ValueError, match="no likelihood"):
         particle_belief(Simulator())
+
+
+def test_over_features_it_matches_bayesian_linear_regression():
+    prior, rng = mb.prior("linear_bandit"), np.random.default_rng(0)
+    seen = {"context": rng.normal(size=(3, 5)) / 3, "action": [0, 0, 1], "reward": [0.8, -0.3, 0.5]}
+    asked = {"context": seen["context"], "action": seen["action"]}
+    exact = prior.exact_belief().update(**seen).value(**asked)
+    belief = particle_belief(prior).update(**seen)
+    error = 4 * np.sqrt(1 / belief.effective_particles.item() + 1 / 512)
+    assert ((belief.value(**asked).mean - exact.mean).abs() < error * exact.stddev).all()
+    assert ((belief.value(**asked).stddev / exact.stddev - 1).abs() < error).all()
+    assert belief.update(**seen | {"reward": [1e9] * 3}).predict(**asked).reward.stddev.isfinite().all()
+
+
+def test_labels_narrow_down_a_threshold():
+    class Threshold(mb.FeaturePrior):
+        space = mb.Features(classes=2)
+
+        def sample_tasks(self, n, rng):
+            return rng.random((n, 1))
+
+        def mean_reward(self, tasks, state, action):
+            return np.eye(2)[(action[..., 0] > tasks).astype(int)]
+
+    belief = particle_belief(Threshold()).update(action=[0.2, 0.6], reward=[0, 1])
+    chances = belief.predict(action=[0.1, 0.3, 0.7]).reward.probs[:, 1]
+    np.testing.assert_allclose(chances, [0, 0.25, 1], atol=4 * np.sqrt(0.25 * 0.75 / 512))

@@ -1,5 +1,6 @@
 """Any prior as a Gymnasium environment, and any belief as part of an observation."""
 
+from dataclasses import fields
 from typing import Any
 
 import gymnasium as gym
@@ -11,6 +12,7 @@ from metabelief.adapters.gym_spaces import Numbering, Points
 from metabelief.beliefs.base import Belief
 from metabelief.beliefs.features import FeatureBelief
 from metabelief.beliefs.tabular import TabularBelief
+from metabelief.core.catalog import check_name
 from metabelief.core.features import Features
 from metabelief.core.problem import Problem
 from metabelief.core.rules import Rules
@@ -148,6 +150,8 @@ def make_env(
     `rules`, such as `horizon=50`, replace those of the prior's own Problem.
     """
     source = prior if isinstance(prior, Domain) else named(prior)
+    for name in rules:
+        check_name("rule", name, [rule.name for rule in fields(Problem)])
     if problem is not None and rules:
         raise ValueError(f"give either a problem or rules such as {next(iter(rules))}=, not both")
     problem = problem or source.problem(**rules)

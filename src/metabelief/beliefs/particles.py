@@ -52,9 +52,7 @@ class _Chances:
 
     @once
     def matched(self) -> Tensor:
-        mean, spread = self.table.mean(0), self.table.var(0, correction=0).sum(-1, keepdim=True)
-        strength = (mean * (1 - mean)).sum(-1, keepdim=True) / spread.clamp(min=ABSENT) - 1
-        return self.around(mean * strength.clamp(0.1, _BLURS[-1]), 1.0)
+        return self.around(self.table.mean(0) * matching_strength(self.table), 1.0)
 
 
 @dataclass(frozen=True)
@@ -183,7 +181,7 @@ class ParticleBelief(PooledBelief):
         kept = int(np.clip(_KEPT_ENTRIES // per_component, *_KEPT))
         index = torch.arange(self.cloud.size).expand(self.size, -1)
         if kept < self.cloud.size:
-            index = _pick(weight, _even(self.size, kept))
+            index = pick(weight, even_quantiles(self.size, kept))
             weight = weight.sum(-1, keepdim=True).expand(-1, kept) / kept
         laws = []
         for part, law in zip(self.cloud.parts, (blurred.moves, blurred.pays), strict=True):
@@ -210,12 +208,12 @@ class ParticleBelief(PooledBelief):
     def _real_forecast(self, row: Tensor) -> Forecast:
         """Each query gets the particles at evenly spaced quantiles of its own mean pay."""
         (weight, blurred), (moves, pays) = self._weighed, self.cloud.parts
-        quantile = _even(self.size, _QUANTILES)
-        picked = []
-        for column in row.T:
+        quantile = even_quantiles(self.size, _QUANTILES)
+        picked = row.new_empty(*row.shape, _QUANTILES)
+        for query, column in enumerate(row.T):
             order = self.cloud.by_mean[column]
-            picked.append(order.gather(1, _pick(weight.gather(1, order), quantile)))
-        place = (torch.stack(picked, 1), row[..., None])
+            picked[:, query] = order.gather(1, pick(weight.gather(1, order), quantile))
+        place = (picked, row[..., None])
         sharp = moves.table[place], pays.family.predictive(pays.around(pays.table[place], CERTAIN))
         both = (torch.cat(parts, 2) for parts in zip(sharp, blurred.predictive(row), strict=True))
         each = weight.sum(-1, keepdim=True).expand(-1, _QUANTILES) / _QUANTILES
@@ -242,7 +240,7 @@ class ParticleBelief(PooledBelief):
 
     def _draw(self, worlds: int, rng: np.random.Generator) -> Worlds:
         weight, blurred = self._weighed
-        drawn = self.cloud.worlds[_pick(weight, torch.from_numpy(rng.random((self.size, worlds))))]
+        drawn = self.cloud.worlds[pick(weight, torch.from_numpy(rng.random((self.size, worlds))))]
         task, world = (
             (torch.from_numpy(rng.random((self.size, worlds))) >= weight.sum(-1)[:, None]).nonzero().T
         )
@@ -250,6 +248,13 @@ class ParticleBelief(PooledBelief):
             others = _alone(blurred).select(task).draw(self.space, 1, rng)[:, 0]
             drawn.moves[task, world], drawn.pays[task, world] = others.moves, others.pays
         return drawn
+
+
+def matching_strength(chances: Tensor) -> Tensor:
+    """[..., 1] the total of the Dirichlet that has the spread of `chances`, [particles, ..., outcomes]."""
+    mean, spread = chances.mean(0), chances.var(0, correction=0).sum(-1, keepdim=True)
+    strength = (mean * (1 - mean)).sum(-1, keepdim=True) / spread.clamp(min=ABSENT) - 1
+    return strength.clamp(0.1, _BLURS[-1])
 
 
 def _alone(blurred: Mixture) -> Mixture:
@@ -266,11 +271,11 @@ def _main_order(worlds: Worlds) -> Tensor:
     return score.argsort()
 
 
-def _even(tasks: int, number: int) -> Tensor:
+def even_quantiles(tasks: int, number: int) -> Tensor:
     return (torch.arange(number).expand(tasks, -1) + 0.5) / number
 
 
-def _pick(weight: Tensor, quantile: Tensor) -> Tensor:
+def pick(weight: Tensor, quantile: Tensor) -> Tensor:
     """[tasks, draws] the particle at each quantile of its task's weights."""
     edges = weight.cumsum(-1)
     return torch.searchsorted(edges, quantile * edges[:, -1:], right=True).clamp(max=weight.shape[1] - 1)
