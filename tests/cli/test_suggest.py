@@ -103,6 +103,7 @@ def test_results_typed_into_next_are_never_overwritten(suggest, tmp_path):
         (f"{CLICKS} batch=9 data.task=day", {"history": TEST}, "second task"),
         (CLICKS, {"history": TEST}, "give batch=N"),
         (CLICKS, {}, "give candidates="),
+        (f"{CLICKS} batch=9", {"history": TEST + "3,NA,100,5%\n"}, "row 7.*is a rate"),
         (f"{CLICKS} batch=9", {"history": TEST + "3,na,10,1\n"}, "row 7.*list the arms"),
         ("model=click_bandit data.arm=arm data.reward=clicks", {"history": TEST}, "no column of counts"),
         ("", {"candidates": GRID}, "data.reward"),
@@ -137,6 +138,7 @@ def test_a_trained_model_brings_its_columns_direction_and_candidates(suggest, tr
     assert batch.iloc[0, :2].to_dict() == {"solvent": "DMF", "temp": 60}
     assert list(batch.columns) == ["solvent", "temp", "impurity"]
     assert len(summary) == 8
+    assert batch["temp"].dtype == np.int64
     assert summary["mean"].is_monotonic_increasing
 
 
@@ -153,6 +155,8 @@ def test_a_new_level_gets_a_wide_prior_if_declared_and_is_refused_if_not(suggest
 def test_a_trained_model_serves_a_space_and_keeps_its_direction(trained):
     study = mb.Study(model=trained, space={"solvent": ["DMF", "THF"], "temp": mb.Real(20, 80)})
     assert study.ask()[0].params == {"solvent": "DMF", "temp": pytest.approx(60, abs=12)}
+    with pytest.raises(ValueError, match="trained on the inputs"):
+        mb.Study(model=trained, space={"solvent": ["DMF"], "temp": [60], "hours": mb.Real(1, 9)})
     with pytest.raises(ValueError, match="trained to minimize"):
         mb.Study(model=trained, direction="maximize")
 

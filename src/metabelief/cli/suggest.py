@@ -72,6 +72,6 @@ def run(settings: Settings) -> None:
             print(f"... and {len(frame) - _SHOWN:,} more in {name}")
         print(f"\n{best}\n\n{note}" if name == "summary.csv" else "")
     if kept:
-        print(f"The earlier next.csv had results in it, and is kept as {kept}")
+        print(f"The earlier next.csv may hold results, and is kept as {kept}")
     print(f"Written: {settings.out / 'next.csv'} and {settings.out / 'summary.csv'}")
     log(settings, {"expected_loss": loss})

@@ -17,6 +17,7 @@ from metabelief.logs.layout import Layout
 from metabelief.logs.table import Table, read_table
 from metabelief.model.folder import load
 from metabelief.model.model import Model
+from metabelief.study.options import with_integers
 from metabelief.study.results import table_results
 from metabelief.study.study import Exhausted, Study
 from metabelief.study.trials import DONE, FAILED, PENDING
@@ -109,7 +110,7 @@ class Campaign:
             frame = pd.DataFrame({name: table.labels(name) for name in self.inputs})
         else:
             frame = table.frame(self.inputs)
-        return frame.drop_duplicates()
+        return with_integers(frame.drop_duplicates())
 
     def _arms_of_history(self, model: Model) -> pd.DataFrame:
         if (

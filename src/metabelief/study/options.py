@@ -31,6 +31,11 @@ class Options:
 
     @classmethod
     def of_space(cls, surrogate: Surrogate, space: SearchSpace) -> Self:
+        layout = surrogate.layout
+        if layout and layout.action and set(layout.action) != set(space.inputs):
+            raise ValueError(
+                f"the model was trained on the inputs {layout.action}, but the space has {list(space.inputs)}"
+            )
         if space.size <= LISTED_UP_TO:
             frame = space.every_point()
         elif surrogate.bandit:
@@ -125,7 +130,7 @@ class Options:
         if not self.space:
             frame = plain(frame.reindex(columns=self.frame.columns))
             numeric = [name for name, kind in self.encoding.columns.items() if not isinstance(kind, Levels)]
-            frame[numeric] = frame[numeric].apply(pd.to_numeric)
+            frame[numeric] = with_integers(frame[numeric].apply(pd.to_numeric))
         joined = pd.concat([self.frame, frame], ignore_index=True)
         return replace(self, frame=joined, offered=np.append(self.offered, np.full(len(frame), offered)))
 
@@ -172,7 +177,7 @@ def candidate_frame(surrogate: Surrogate, given: Any, inputs: list[str] | None =
     """Candidates from a file, a frame, an array or a list."""
     layout = surrogate.layout
     if given is None:
-        return plain(surrogate.known_candidates())
+        return plain(with_integers(surrogate.known_candidates()))
     if inputs is None and layout:
         inputs = list(layout.action or [str(layout.arm)])
     if isinstance(given, Path) or (isinstance(given, str) and Path(given).suffix and Path(given).is_file()):
@@ -180,6 +185,7 @@ def candidate_frame(surrogate: Surrogate, given: Any, inputs: list[str] | None =
         given = table.frame()
         if layout and layout.encoding:
             given[inputs] = layout.encoding.read(table)
+        given = with_integers(given)
     elif isinstance(given, str) and inputs is None:
         raise ValueError(f"no such file: {given}")
     given = given.detach().cpu().numpy() if isinstance(given, Tensor) else given
@@ -196,6 +202,14 @@ def candidate_frame(surrogate: Surrogate, given: Any, inputs: list[str] | None =
             f"the candidates have two columns named {frame.columns[frame.columns.duplicated()][0]!r}"
         )
     return plain(frame)
+
+
+def with_integers(frame: pd.DataFrame) -> pd.DataFrame:
+    """Columns of whole numbers as integers, which a file does not tell from other numbers."""
+    floats = frame.select_dtypes(float)
+    return frame.astype(
+        dict.fromkeys(floats.columns[((floats % 1 == 0) & (floats.abs() < 2**53)).all()], np.int64)
+    )
 
 
 def plain(frame: pd.DataFrame) -> pd.DataFrame:

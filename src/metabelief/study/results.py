@@ -82,6 +82,9 @@ def table_results(options: Options, table: Table, reward: str, count: str | None
         counts = np.where(np.isnan(counts), state == FAILED, counts)
         table.refuse((counts == 0) & (np.abs(value) > 0), reward, f"cannot come from 0 {count}")
     if options.surrogate.successes:
+        cells = table.labels(reward, blank=True)
+        rates = np.array(["%" in cell for cell in cells.categories], bool)[cells.codes]
+        table.refuse(rates, reward, "is a rate, but a result is the number of successes")
         advice = (
             f"is more than the row's {count}"
             if count
