@@ -6,7 +6,7 @@ import torch
 
 import metabelief as mb
 from metabelief.core import catalog
-from metabelief.priors.domains import domain
+from metabelief.priors.domains import TableDomain, domain
 
 
 def tables(worlds, problem):
@@ -91,3 +91,11 @@ def test_unknown_names_are_refused():
         domain("grid")
     with pytest.raises(ValueError, match=r"domain\.rows"):
         domain("maze", rows="tied")
+
+
+def test_a_users_tables_are_checked():
+    class Leaky(TableDomain):
+        tables = ([[[0.5, 0.4]], [[0, 1]]], [[0], [1]])
+
+    with pytest.raises(ValueError, match="dynamics must hold chances"):
+        Leaky().worlds(1)

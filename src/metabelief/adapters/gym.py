@@ -12,14 +12,14 @@ from metabelief.adapters.gym_spaces import Numbering, Points
 from metabelief.beliefs.base import Belief
 from metabelief.beliefs.features import FeatureBelief
 from metabelief.beliefs.tabular import TabularBelief
-from metabelief.core.catalog import check_name
+from metabelief.core import catalog
 from metabelief.core.features import Features
 from metabelief.core.problem import Problem
 from metabelief.core.rules import Rules
 from metabelief.core.tabular import Tabular
 from metabelief.priors.base import Prior, take
 from metabelief.priors.base import prior as named
-from metabelief.priors.domains import Domain
+from metabelief.priors.domains import Domain, domain
 from metabelief.priors.features import FeaturePrior, feature_prior
 from metabelief.priors.tabular import step_worlds
 
@@ -149,9 +149,11 @@ def make_env(
 
     `rules`, such as `horizon=50`, replace those of the prior's own Problem.
     """
+    if isinstance(prior, str) and prior in catalog.names("domain"):
+        prior = domain(prior)
     source = prior if isinstance(prior, Domain) else named(prior)
     for name in rules:
-        check_name("rule", name, [rule.name for rule in fields(Problem)])
+        catalog.check_name("rule", name, [rule.name for rule in fields(Problem)])
     if problem is not None and rules:
         raise ValueError(f"give either a problem or rules such as {next(iter(rules))}=, not both")
     problem = problem or source.problem(**rules)
@@ -173,8 +175,8 @@ class BeliefWrapper(gym.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: gym.Env[Any, Any], belief: Belief, *, keep: bool = False) -> None:
         super().__init__(env)
-        if belief.tasks is not None:
-            raise ValueError("an environment is one task: give a single belief, not a batch")
+        if not isinstance(belief, Belief) or belief.tasks is not None:
+            raise ValueError("an environment is one task: give a single belief, such as model.belief()")
         self.belief, self._first, self._keep = belief, belief, keep
         if isinstance(belief.space, Tabular):
             self._states = Numbering(env.observation_space, "states")

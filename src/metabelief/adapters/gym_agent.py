@@ -33,12 +33,13 @@ class GymAgent:
 
     def __init__(
         self,
-        env: gym.Env[Any, Any],
+        env: str | gym.Env[Any, Any],
         planner: str | Planner = "exploration_bonus",
         *,
         discount: float = 0.99,
         seed: Seed = None,
     ) -> None:
+        env = gym.make(env) if isinstance(env, str) else env
         self.env, self._planner, self._rng = env, named(planner), generator(seed, "gym")
         self._states = Numbering(env.observation_space, "states")
         self._actions = Numbering(env.action_space, "actions")

@@ -32,11 +32,13 @@ class POMDP:
         if self.reward.ndim != 2 or not self.reward.numel():
             raise ValueError(f"reward has shape {list(self.reward.shape)}, but must be [hidden, actions]")
         hidden, actions = self.reward.shape
-        self.transition = _chances("transition", transition, hidden=hidden, actions=actions, next=hidden)
-        self.observation = _chances(
+        self.transition = read_chances("transition", transition, hidden=hidden, actions=actions, next=hidden)
+        self.observation = read_chances(
             "observation", observation, actions=actions, hidden=hidden, observations=0
         )
-        self.start = _chances("start", np.full(hidden, 1 / hidden) if start is None else start, hidden=hidden)
+        self.start = read_chances(
+            "start", np.full(hidden, 1 / hidden) if start is None else start, hidden=hidden
+        )
         values = self.reward.unique().tolist()
         self.space = Tabular(states=self.observation.shape[-1], actions=actions, rewards=values)
 
@@ -118,7 +120,7 @@ def _no_fixed_world() -> NoReturn:
     )
 
 
-def _chances(name: str, value: Any, /, **sizes: int) -> Tensor:
+def read_chances(name: str, value: Any, /, **sizes: int) -> Tensor:
     """`value` with these axes, where size 0 is any size, and with rows that sum to one."""
     table = numbers(name, value)
     fits = table.ndim == len(sizes) and all(

@@ -8,7 +8,9 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
+from metabelief.beliefs.filter import read_chances
 from metabelief.core import catalog
+from metabelief.core.arrays import numbers
 from metabelief.core.problem import Problem
 from metabelief.core.worlds import Worlds
 from metabelief.priors.base import prior
@@ -62,19 +64,28 @@ class TableDomain(Domain):
         """The dynamics, [states, actions, states], and the rewards, [states, actions]."""
 
     @cached_property
+    def _checked(self) -> tuple[np.ndarray, np.ndarray]:
+        rewards = numbers("rewards", self.tables[1]).numpy()
+        if rewards.ndim != 2:
+            raise ValueError(f"rewards has shape {list(rewards.shape)}, but must be [states, actions]")
+        states, actions = rewards.shape
+        dynamics = read_chances("dynamics", self.tables[0], states=states, actions=actions, successors=states)
+        return dynamics.numpy(), rewards
+
+    @cached_property
     def prior(self) -> TabularPrior:
-        _, rewards = self.tables
+        _, rewards = self._checked
         values = None if self.known_rewards else np.unique(rewards).tolist()
         return _row_prior(self.rows, len(rewards), rewards.shape[1], values)
 
     @cached_property
     def truth(self) -> Worlds:
-        (transition, rewards), space = self.tables, self.prior.space
+        (transition, rewards), space = self._checked, self.prior.space
         pays = None if self.known_rewards else rewards[None, ..., None] == space.values.numpy()
         return Worlds.of(space, moves=transition[None], pays=pays)
 
     def problem(self, **rules: Any) -> Problem:
-        stated = {"horizon": self.horizon, "rewards": self.tables[1] if self.known_rewards else None}
+        stated = {"horizon": self.horizon, "rewards": self._checked[1] if self.known_rewards else None}
         return self.prior.problem(**stated | rules)
 
 
@@ -172,6 +183,10 @@ def _tabular(name: str, **settings: Any) -> TabularPrior:
 
 def domain(name: str | Domain, /, **settings: Any) -> Domain:
     """A published domain by name, or your own as `file.py:Class`. A Domain passes through."""
+    if settings and not isinstance(name, str):
+        raise ValueError(
+            f"settings such as {next(iter(settings))}= go with a domain's name, not with a Domain"
+        )
     made = catalog.build("domain", name, **settings) if isinstance(name, str) else name
     if not isinstance(made, Domain):
         raise ValueError(f"{name} is not a domain: it must be a subclass of metabelief.Domain")
