@@ -35,7 +35,7 @@ from metabelief.priors import base as priors
 from metabelief.priors import domains
 from metabelief.priors.tabular import TabularPrior
 
-_BATCH, _BATCH_ENTRIES = 4096, 4_000_000  # the most tasks, and numbers in their tables, that step together
+_BATCH, _BATCH_ENTRIES = 4096, 500_000  # the most tasks, and numbers in their tables, that step together
 _LOGGED = 1_000_000  # rows of steps.csv
 
 

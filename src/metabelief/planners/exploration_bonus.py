@@ -11,7 +11,7 @@ from metabelief.planners.agent import Turn, ValuePlanner
 from metabelief.planners.solve import Known, Solution
 from metabelief.planners.urns import Moments, average, mean_world, moments
 
-SCALE = 0.4
+SCALE = 0.2
 
 
 class Optimism(NamedTuple):

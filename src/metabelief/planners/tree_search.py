@@ -7,15 +7,18 @@ luck. And a node leaves that policy only when the paired gap stands out from its
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from metabelief.beliefs.base import Belief
 from metabelief.core.cores import cores, spread
 from metabelief.core.limits import LIMITS, check_limit
 from metabelief.core.once import once
+from metabelief.core.problem import Problem
+from metabelief.core.seeds import Seed
 from metabelief.planners.agent import Turn, ValuePlanner
 from metabelief.planners.exploration_bonus import SCALE, ExplorationBonus, optimism
 from metabelief.planners.search_tree import BEST, SIMULATIONS, TRIALS, Tree, Trials, learn, plant
@@ -48,6 +51,8 @@ class TreeSearch(ValuePlanner):
         depth: steps in a simulation; by default, until the discount falls to 0.05, and 1,000 at most.
         caution: standard errors by which an action must beat the leaf policy's.
         bonus: the leaf policy's `scale`.
+        taper: shrink the default budget with the root of a step's weight in a discounted score. `plan`, which
+            reports that score, does so unless this is false.
     """
 
     simulations: NonNegativeInt | None = None
@@ -55,24 +60,32 @@ class TreeSearch(ValuePlanner):
     depth: PositiveInt | None = None
     caution: NonNegativeFloat = 1.5
     bonus: NonNegativeFloat = SCALE
+    taper: bool | None = None
 
     def __post_init__(self) -> None:
-        check_limit("simulations", self.budget)
+        check_limit("simulations", self.simulations or 0)
 
-    @property
-    def budget(self) -> int:
+    def budget(self, turn: Turn) -> int:
         if self.simulations is not None:
             return self.simulations
-        return _SIMULATIONS if self.seconds is None else LIMITS["simulations"]
+        if self.seconds is not None:
+            return LIMITS["simulations"]
+        share = math.sqrt(turn.problem.scored_with**turn.step) if self.taper else 1.0
+        return int(_SIMULATIONS * share) if share > 0.1 else 0
+
+    def prepare(self, belief: Belief, problem: Problem, *, seed: Seed = None) -> "TreeSearch":
+        return self if self.taper is not None else replace(self, taper=True)
 
     def check(self, turn: Turn) -> None:
         self.need(turn, total=True, single_pulls=True)
 
     def values(self, turn: Turn) -> np.ndarray:
-        return self.search(turn).values if self.budget else ExplorationBonus(scale=self.bonus).values(turn)
+        return (
+            self.search(turn).values if self.budget(turn) else ExplorationBonus(scale=self.bonus).values(turn)
+        )
 
     def ranking(self, turn: Turn) -> np.ndarray:
-        if not self.budget:
+        if not self.budget(turn):
             return self.values(turn)
         hasty = self.simulations is None and self.seconds is None
         return (self.search(turn, hasty=hasty).best[:, None] == np.arange(turn.belief.space.actions)) * 1.0
@@ -89,13 +102,12 @@ class TreeSearch(ValuePlanner):
                 found.values[task], found.best[task] = tree.root[0] + gap, tree.nodes[0, BEST]
                 found.simulations[task] = tree.progress[SIMULATIONS]
 
-        check_limit("world entries", tasks * actions)
         shares = min(tasks, 4 * cores())
         spread(work, [range(first, tasks, shares) for first in range(shares)])
         return found
 
     def _grow(self, turn: Turn, urns: Urns, leaf: Leaf, start: Start, *, alone: bool) -> Tree:
-        budget, rules, depth = self.budget, turn.rules, len(start.trust)
+        budget, rules, depth = self.budget(turn), turn.rules, len(start.trust)
         tree = plant(budget, rules.allowed.shape[1])
         if self.seconds is None and budget * depth < 25 * _SHARED_FROM:
             search(urns, rules, leaf, start, tree, budget, float(self.caution))
@@ -140,7 +152,7 @@ class _Roots:
             1e-9, 1e15
         )
         self.seeds = turn.rng.integers(2**63, size=turn.belief.size).tolist()
-        self.width = min(rules.allowed.shape[1], max(8, planner.budget // 32))
+        self.width = min(rules.allowed.shape[1], max(8, planner.budget(turn) // 32))
         self.hasty = hasty
 
     def of(self, task: int) -> tuple[Urns, Leaf, Start]:
