@@ -73,9 +73,8 @@ def simulations(seed: int, share: float) -> None:
     ]
     for prior, horizon in cases:
         belief, problem = prior.exact_belief(), prior.problem(horizon=horizon)
-        say(
-            f"{prior.name}, {belief.space.inputs} inputs, horizon {horizon}: optimum {optimal_value(belief, problem):.4f}"
-        )
+        best = optimal_value(belief, problem)
+        say(f"{prior.name}, {belief.space.inputs} inputs, horizon {horizon}: optimum {best:.4f}")
         for count in (0, 30, 100, 400, 2000):
             planner = mb.planner("tree_search", simulations=count)
             values = [policy_value(planner, belief, problem, seed=seed + each) for each in range(3)]

@@ -27,6 +27,7 @@ class Settings(Command):
         None, description="learned, exact or particles; by default learned where there is a model"
     )
     model: str | None = Field(None, description="a folder that train wrote, or a shipped model")
+    particles: PositiveInt | None = Field(None, description="how many, with belief=particles")
     planner: Choice = Field(Choice(name="auto"), description="a built-in name or file.py:Class")
     horizon: PositiveInt | None = Field(None, description="steps in a task; by default the prior's")
     discount: Annotated[float, Field(ge=0, le=1)] | None = Field(None, description="by default the prior's")
@@ -66,14 +67,27 @@ def _simulate(settings: Settings) -> "Result":
         domain=settings.domain and domain(settings.domain.name, **settings.domain.settings),
         planner=planner(settings.planner.name, **settings.planner.settings),
         **({"block": settings.batch} if settings.batch else {}),
-        **_given(settings, "belief", "model", "horizon", "discount", "episode", "objective", "tasks", "seed"),
+        **_given(
+            settings,
+            "belief",
+            "model",
+            "particles",
+            "horizon",
+            "discount",
+            "episode",
+            "objective",
+            "tasks",
+            "seed",
+        ),
     )
 
 
 def _replay(settings: Settings) -> "Result":
     from metabelief.evaluation.replay import replay
 
-    unused = list(_given(settings, "prior", "domain", "belief", "horizon", "discount", "episode"))
+    unused = list(
+        _given(settings, "prior", "domain", "belief", "particles", "horizon", "discount", "episode")
+    )
     if unused or settings.planner.name != "auto":
         raise ValueError(f"{(unused or ['planner'])[0]} does not apply to a replay of data.path")
     if settings.model is None:

@@ -48,6 +48,7 @@ def plan(
     planner: str | planners.Planner = "auto",
     problem: Problem | None = None,
     tasks: int | None = None,
+    particles: int | None = None,
     seed: int = 0,
     **rules: Any,
 ) -> Result:
@@ -60,6 +61,7 @@ def plan(
             the exact one for a domain, else the prior's shipped model if it has one, else the exact one.
         problem: by default the prior's or the domain's. `rules`, such as `horizon=50`, override its parts.
         tasks: by default 200 from a prior, and 10 runs of a domain.
+        particles: how many, with belief="particles".
     """
     whole("seed", seed, 0)
     if prior is not None and domain is not None:
@@ -80,7 +82,9 @@ def plan(
     chosen = planners.planner(planner)
     if belief is None:
         belief = "learned" if loaded or (not fixed and _shipped(source)) else _unlearned(source)
-    start = belief if isinstance(belief, Belief) else _belief(belief, source, loaded, seed)
+    if particles is not None and belief != "particles":
+        raise ValueError("particles is the size of belief=particles, and applies to no other")
+    start = belief if isinstance(belief, Belief) else _belief(belief, source, loaded, particles, seed)
     if start.tasks is not None:
         raise ValueError(f"plan starts every task from one single belief; got a batch of {start.tasks}")
     if source.space.kind == "features":
@@ -134,7 +138,7 @@ def _unlearned(prior: priors.Prior) -> str:
     )
 
 
-def _belief(kind: str, prior: priors.Prior, model: Model | None, seed: int) -> Belief:
+def _belief(kind: str, prior: priors.Prior, model: Model | None, particles: int | None, seed: int) -> Belief:
     catalog.check_name("belief", kind, ("learned", "exact", "particles"))
     if kind != "learned" and model is not None:
         raise ValueError(f"belief={kind} uses no model; leave out one or the other")
@@ -143,12 +147,13 @@ def _belief(kind: str, prior: priors.Prior, model: Model | None, seed: int) -> B
     if kind == "particles":
         from metabelief.priors.particles import particle_belief
 
-        return particle_belief(prior, seed=seed)
+        return particle_belief(prior, particles=particles, seed=seed)
     if model is None and prior.name not in catalog.shipped_models():
         raise ValueError(
             f"no model ships for {prior.name}: train one with `metabelief train`, and give it as model"
         )
     if model is None and not _shipped(prior):
+        check_match(load(prior.name), prior)
         raise ValueError(
             f"the shipped {prior.name} model was trained with other settings: train one for these, use "
             f"belief=exact, or give model={prior.name} to use it all the same"

@@ -91,8 +91,12 @@ class BanditArms(Arms):
         if urns.weight.shape[1] == 1:
             return self.parts.doubt[..., 0]
         gap = self.parts.mean - self.mixture_mean[..., None]
-        apart = average(urns, gap * (gap - (gap.sum(1, keepdims=True) - gap) / others))
-        return average(urns, self.parts.doubt) + apart.clip(0)
+        each = self.parts.doubt + gap * (gap - (gap.sum(1, keepdims=True) - gap) / others)
+        # Information's value grows with the sd, so a rare wide component must not count by its variance.
+        cap = (2 * average(urns, np.sqrt(np.abs(each))))[..., None] ** 2
+        return np.maximum(
+            average(urns, each.clip(-cap, cap)), average(urns, np.minimum(self.parts.doubt, cap))
+        )
 
     def draw(self, worlds: int, rng: np.random.Generator) -> np.ndarray:
         reward = known(self.belief.sample_worlds(worlds, seed=rng), self.rules).reward

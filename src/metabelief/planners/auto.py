@@ -54,7 +54,7 @@ def choose(turn: Turn) -> str:
         components = turn.urns.weight.shape[1]
     except ValueError:  # there is no fixed task to search in, as in a POMDP
         return "dynamic_programming"
-    if problem.block == 1 and not turn.rules.real and _hyper_states(turn, components) <= _SOLVABLE:
+    if problem.block == 1 and not turn.rules.real and _solvable(turn, components):
         return "dynamic_programming"
     if problem.objective == "best":
         return "value_of_information"
@@ -63,14 +63,15 @@ def choose(turn: Turn) -> str:
     return "tree_search"
 
 
-def _hyper_states(turn: Turn, components: int) -> float:
-    """At most how many can follow, weighed by their size: the ways to count the steps left among the outcomes."""
+def _solvable(turn: Turn, components: int) -> bool:
+    """Whether few enough hyper-states can follow: no more than the paths, or the ways to count their outcomes."""
     space, steps = turn.belief.space, turn.problem.horizon - turn.step
-    outcomes = int((space.successor.numpy()[turn.rules.allowed] >= 0).sum()) * len(space.values)
-    count = math.lgamma(steps + outcomes + 1) - math.lgamma(steps + 1) - math.lgamma(outcomes + 1)
-    if _order_matters(turn):
-        count = steps * math.log(outcomes)
-    return math.exp(min(count, 100)) * turn.belief.size * max(1, components * space.inputs / 16)
+    outcomes = ((space.successor.numpy() >= 0).sum(-1) * turn.rules.allowed).sum(-1) * len(space.values)
+    paths, every = (steps - 1) * math.log(outcomes.max()), int(outcomes.sum())
+    counts = math.lgamma(steps + every) - math.lgamma(steps) - math.lgamma(every + 1)
+    roots = len(np.unique(Layer.of(turn.belief, turn.state).fingerprints()))
+    room = math.log(_SOLVABLE / roots / max(1, components * space.inputs * space.moves / 16))
+    return paths <= room or (counts <= room and not _order_matters(turn))
 
 
 def _order_matters(turn: Turn) -> bool:

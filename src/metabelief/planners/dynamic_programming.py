@@ -21,7 +21,9 @@ class DynamicProgramming(OfflinePlanner):
     def check(self, turn: Turn) -> None:
         self.need(turn, single_pulls=True)
         if turn.rules.real:
-            self.refuse("cannot list the outcomes of a real reward", "lookahead, index or tree_search")
+            self.refuse(
+                "cannot list the outcomes of a real reward", "lookahead" if turn.bandit else "tree_search"
+            )
 
     def work_out(self, turn: Turn) -> Table:
         layer = Layer.of(turn.belief, turn.state)

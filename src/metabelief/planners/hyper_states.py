@@ -163,9 +163,8 @@ def expectimax(
 
     `leaf` values the nodes after the last step, and None makes them worth nothing. Rewards count if `paid`.
     """
-    layer, prints, links, budget = roots, [roots.fingerprints()], [], Budget(depth)
+    layer, prints, links, budget = roots, [roots.fingerprints()], [], Budget(depth - (leaf is None))
     for now in range(step, step + depth):
-        budget.admit(layer)
         branches = branch(layer, rules, now)
         if leaf is None and now == step + depth - 1:
             links.append(link(layer, branches, rules, np.zeros_like(branches.parent), paid=paid))
@@ -175,6 +174,7 @@ def expectimax(
             child_fingerprints(layer, branches), return_index=True, return_inverse=True
         )
         links.append(link(layer, branches, rules, child, paid=paid))
+        budget.hold(layer, len(first))
         layer = children(layer, branches, first)
         prints.append(distinct)
     value = np.zeros(1) if leaf is None else np.concatenate([leaf(piece) for _, piece in layer.pieces()])
@@ -191,11 +191,15 @@ class Budget:
     advice = "Shorten the horizon or the depth, or use tree_search."
 
     def __init__(self, depth: int) -> None:
+        """`depth` layers will be built."""
         self.depth, self.sizes = depth, list[int]()
 
-    def admit(self, layer: Layer) -> None:
-        outcomes = layer.belief.space.actions * layer.belief.space.moves
-        check_limit("hyper-state entries", len(layer) * (layer.width + outcomes), self.advice)
+    def hold(self, layer: Layer, nodes: float) -> None:
+        """Refuse a layer of `nodes` hyper-states like those of `layer`."""
+        space = layer.belief.space
+        check_limit(
+            "table entries", nodes * space.inputs * space.moves, f"Too many hyper-states. {self.advice}"
+        )
 
     def spend(self, layer: Layer, branches: int) -> None:
         self.sizes.append(branches)
@@ -203,9 +207,12 @@ class Budget:
         if done > 1 and (branches > _TREND_FROM or branches * layer.width > 5 * _ENTRIES):
             # Layers grow as a polynomial whose degree shows itself slowly, so this errs on the small side.
             degree = max(0.0, math.log(branches / self.sizes[-2]) / math.log(done / (done - 1)))
-            last *= math.exp(min(degree * math.log(max(self.depth - 1, done) / done), 200))
+            last *= math.exp(min(degree * math.log(max(self.depth, done) / done), 200))
             total = max(total, last * self.depth / (degree + 1))
-        check_limit("hyper-state entries", 4 * total + last * layer.width / 2, self.advice)
+        if done == 1 and self.depth > 1:  # nothing merges before the second step
+            last *= branches / len(layer)
+        self.hold(layer, last / 4)
+        check_limit("hyper-state entries", 4 * total, self.advice)
 
 
 def _slices(size: int, width: int) -> list[slice]:

@@ -39,7 +39,6 @@ def policy_value(
     held, true = Layer.of(turn.belief, turn.state), Layer.of(judge, turn.state)
     reach, total, budget = np.ones(1), 0.0, Budget(problem.horizon)
     for step in range(problem.horizon):
-        budget.admit(true)
         policy = sum(_policy(agent, held, step) for _ in range(whole("repeats", repeats))) / repeats
         branches = branch(true, rules, step, policy > 0)
         budget.spend(true, len(branches.parent))
@@ -49,6 +48,7 @@ def policy_value(
         if truth is not None:
             prints = prints * np.uint64(3) + child_fingerprints(held, branches)
         _, first, child = np.unique(prints, return_index=True, return_inverse=True)
+        budget.hold(true, len(first))
         true, reach = children(true, branches, first), np.bincount(child, chance)
         held = true if truth is None else children(held, branches, first)
     if problem.objective == "total":

@@ -91,19 +91,20 @@ class TreeSearch(ValuePlanner):
         return (self.search(turn, hasty=hasty).best[:, None] == np.arange(turn.belief.space.actions)) * 1.0
 
     def search(self, turn: Turn, *, hasty: bool = False) -> Findings:
-        roots, tasks, actions = _Roots(self, turn, hasty), turn.belief.size, turn.belief.space.actions
+        roots, tasks = _Roots(self, turn, hasty), turn.belief.size
         found = Findings(roots.plain.at(turn.state), np.zeros(tasks, int), np.zeros(tasks, int))
+        playing = np.flatnonzero(~turn.rules.terminal[turn.state])
 
-        def work(share: range) -> None:
-            for task in share:
-                tree = self._grow(turn, *roots.of(task), alone=tasks == 1)
+        def work(share: np.ndarray) -> None:
+            for task in share.tolist():
+                tree = self._grow(turn, *roots.of(task), alone=len(playing) == 1)
                 (count, total, _), plain = tree.gaps[0].T, found.values[task]
                 gap = np.where(count > 0, total / np.maximum(count, 1), plain - plain[tree.nodes[0, 0]])
                 found.values[task], found.best[task] = tree.root[0] + gap, tree.nodes[0, BEST]
                 found.simulations[task] = tree.progress[SIMULATIONS]
 
-        shares = min(tasks, 4 * cores())
-        spread(work, [range(first, tasks, shares) for first in range(shares)])
+        shares = min(len(playing), 4 * cores())
+        spread(work, [playing[first::shares] for first in range(shares)])
         return found
 
     def _grow(self, turn: Turn, urns: Urns, leaf: Leaf, start: Start, *, alone: bool) -> Tree:

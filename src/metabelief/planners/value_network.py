@@ -93,7 +93,7 @@ class ValueNetwork(OfflinePlanner):
             )
         network = Network(features, self.width, rng)
         optimiser = torch.optim.Adam(network.weights + network.biases, _RATE)
-        for done in range(self.rounds * _SWEEPS):
+        for done in range(self.rounds * _SWEEPS if steps > 1 else 0):
             if done % _SWEEPS == 0:
                 starts = roots[rng.integers(len(roots), size=runs)]
                 first, imagined = _describe(starts, turn, turn.step), _imagine(starts, turn, network)
