@@ -122,7 +122,7 @@ def test_worlds_have_the_posteriors_mean_and_variance(kind, name):
     move_values, pay_values = valuation(belief.space)
     worlds = belief.sample_worlds(4000, seed=0)
     draws = worlds.mean_pay.flatten(1) + (worlds.moves.flatten(1, 2) * move_values).sum(-1)
-    [mean], [variance] = belief.mixture.moments(move_values, pay_values)
+    [mean], [variance] = belief.moments(move_values, pay_values)
     for sample, truth in ((draws, mean), ((draws - mean) ** 2, variance)):
         assert ((sample.mean(0) - truth).abs() <= 5 * sample.std(0) / 4000**0.5 + 2e-4).all()
 

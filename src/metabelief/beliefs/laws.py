@@ -14,6 +14,7 @@ from metabelief.beliefs.distributions import log_rising
 from metabelief.core.seeds import dirichlet
 
 ABSENT = 1e-100  # the concentration of an outcome that cannot happen; zero would make log Γ infinite
+_WORTH_COMPILING = 10_000  # numbers; fewer don't repay the loading of a kernel
 CERTAIN = 1e15  # a pseudo-count that no data will move
 
 
@@ -78,6 +79,14 @@ class Dirichlet(Family):
         return params + seen
 
     def log_marginal(self, params: Tensor, seen: Tensor) -> Tensor:
+        if (
+            params.is_cpu
+            and params.numel() > _WORTH_COMPILING
+            and seen.shape == (len(params), 1, params.shape[-1])
+        ):
+            from metabelief.beliefs.evidence import DirichletEvidence
+
+            return DirichletEvidence.apply(params, seen[:, 0])
         return log_rising(params, seen).sum(-1) - log_rising(params.sum(-1), seen.sum(-1))
 
     def predictive(self, params: Tensor) -> Tensor:

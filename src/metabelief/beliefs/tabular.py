@@ -77,6 +77,10 @@ class TabularBelief(Belief):
             pays = torch.einsum("tqc,tqcp->tqp", forecast.weight, forecast.pays)
         return Worlds(self.space, self.space.unflatten(forecast.move_probs()), self.space.unflatten(pays))
 
+    def moments(self, move_values: Tensor, pay_values: Tensor) -> tuple[Tensor, Tensor]:
+        """[size, inputs] the posterior mean and variance of each input's expected value; see `Mixture.moments`."""
+        return self.mixture.moments(move_values, pay_values)
+
     def sample_worlds(self, worlds: int, *, seed: Seed = None, at: Any = None) -> Worlds:
         if at is not None:
             raise ValueError("`at` is for continuous inputs; these worlds cover every state and action")

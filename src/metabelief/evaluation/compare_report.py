@@ -51,6 +51,11 @@ _PLOTS: dict[str, tuple[str, str, dict[str, Any]]] = {
         "Total variation from the reference. Its own line is the sampling noise: no belief can score lower.",
         {"ylabel": "total variation", "logy": True},
     ),
+    "effective_particles": (
+        "Effective number of particles",
+        "Below about 50 the reference is itself rough, and distances from it overstate the learned belief's error.",
+        {"ylabel": "particles", "logy": True},
+    ),
     "order": (
         "Sensitivity to order",
         "KL between the predictives after a history and after its shuffle. Bayes has none.",

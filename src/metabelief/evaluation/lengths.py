@@ -97,6 +97,8 @@ class Trial:
                 truth = few[self.reference_name].chance_best(rng)
                 for name, probe in few.items():
                     yield "best_arm_error", name, length, (probe.chance_best(rng) - truth).abs().sum(-1) / 2
+            if hasattr(cloud := beliefs.get(self.reference_name), "effective_particles"):
+                yield "effective_particles", self.reference_name, length, cloud.effective_particles
             yield "drift", "learned", length, measures.drift(few["learned"], rng)
             if 2 <= length <= LONGEST_WALK:
                 shuffled = empty["learned"].absorb(_shuffled(walk[:, :length], rng))

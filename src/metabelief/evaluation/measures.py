@@ -44,7 +44,7 @@ class Probe:
     @cached_property
     def moments(self) -> tuple[Tensor, Tensor]:
         """[tasks, rows] the posterior mean and sd of each input's mean outcome."""
-        _, variance = self.belief.mixture.moments(*valuation(self.belief.space))
+        _, variance = self.belief.moments(*valuation(self.belief.space))
         return expected(self.belief)[:, self.rows], variance[:, self.rows].sqrt()
 
     def chance_best(self, rng: np.random.Generator) -> Tensor:

@@ -1,5 +1,7 @@
 """Ways of choosing what to try. They see what was observed and never the task."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from metabelief.core.catalog import check_name
@@ -8,11 +10,18 @@ BEHAVIOURS = ("uniform", "lopsided", "greedy", "optimistic")
 
 
 class Behaviours:
-    """One behaviour for each task, over [tasks, inputs]. `name` may be "mixed"."""
+    """One behaviour for each task, over [tasks, inputs]. `name` may be "mixed", in the given `shares`."""
 
-    def __init__(self, name: str, tasks: int, inputs: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        name: str,
+        tasks: int,
+        inputs: int,
+        rng: np.random.Generator,
+        shares: Sequence[float] | None = None,
+    ) -> None:
         check_name("behaviour", name, ("mixed", *BEHAVIOURS))
-        mixed = rng.integers(len(BEHAVIOURS), size=tasks)
+        mixed = rng.choice(len(BEHAVIOURS), tasks, p=shares)
         self.kind = mixed if name == "mixed" else np.full(tasks, BEHAVIOURS.index(name))
         lopsided, greedy, optimistic = (self.kind[:, None] == kind for kind in (1, 2, 3))
         taste = rng.normal(size=(tasks, inputs)) * rng.uniform(0.5, 4, (tasks, 1))

@@ -23,7 +23,8 @@ def log_uniform(low: float, high: float | np.ndarray, size: int, rng: np.random.
 def contexts(sampler: Sampler) -> Tally:
     """Histories like those that planners produce: half of them short, the rest of any size."""
     size, rng, space = sampler.size, sampler.rng, sampler.space
-    behaviours = Behaviours("mixed", size, space.inputs, rng)
+    # Lopsided histories teach most: in the others, a long history leaves no input that the rest must speak for.
+    behaviours = Behaviours("mixed", size, space.inputs, rng, shares=(0.15, 0.55, 0.15, 0.15))
     most = np.where(rng.random(size) < 0.5, min(40, sampler.most_pulls), sampler.most_pulls) * space.inputs
     pulls = log_uniform(0, most, size, rng)
     if space.states == 1:

@@ -18,7 +18,7 @@ class Model:
     card: dict[str, Any]
     source: str | None = None  # what `load` takes to open it again: a shipped name or an absolute folder
 
-    def belief(self, *, tasks: int | None = None, **sizes: int) -> Belief:
+    def belief(self, *, tasks: int | None = None, **sizes: Any) -> Belief:
         """The belief before any observation: one, or a batch of `tasks`. Sizes are such as `actions=5`."""
         return self.network.belief(self.space.resized(**sizes), tasks)
 

@@ -28,6 +28,7 @@ from metabelief.priors.base import Prior
 _LOG_DIFFUSE = math.log(1e-6)  # the fixed weight that lets data win over a wrong prior
 _OUTPUT_BUDGET = 32_000  # outputs a task, from which the default number of components follows
 _LOCAL = 0.1  # an input's own read-out is mostly noise where inputs are alike, so it learns slowly
+_MARGINAL = 4.0  # the weight in the loss of each input's next outcome, beside the whole block
 _CHUNK = 1_000_000  # outputs in one forward pass at inference, which keeps it in the cache
 
 
@@ -83,10 +84,13 @@ class PooledTransformer(Network):
         # Half the components have a free table over inputs. The rest are spared its noise where inputs are alike.
         self.specific = 0 if space.exchangeable else components // 2
         self.own = nn.Parameter(torch.zeros(identities, self.specific, outputs))
+        # How readily each component closes in on the pooled mean: at first, and as more inputs are measured.
+        rates = torch.rand(components) * 2.5 * (torch.arange(components) >= self.specific)
+        self.closing = nn.Parameter(torch.stack([torch.full_like(rates, -4), rates + 0.5 * (rates > 0)]))
         self.register_buffer("most_pulls", torch.tensor(math.inf))
 
     def tables(self) -> list[nn.Parameter]:
-        return [self.log_weight, self.shared, self.own]
+        return [self.log_weight, self.shared, self.own, self.closing]
 
     def read_outs(self) -> list[Tensor]:
         return [self.read_input.weight, self.read_task.weight]
@@ -128,7 +132,8 @@ class PooledTransformer(Network):
         # As evidence grows, components can close in on a weighted mean of all outcomes. Layers alone place them
         # too coarsely. An input's weight in that mean levels off at a learned number of pulls.
         share = 1 / (1 + count.float() * (-4 - local[..., -1]).clamp(max=10).exp())
-        pull = (task[:, None, :, 1:2] * 2 - 3).sigmoid()
+        measured = (count.float() / (count.float() + 300)).sum(-1).clamp(max=self.arms).log1p()[:, None]
+        pull = (2 * task[..., 1] + self.closing[0] + self.closing[1] * measured).sigmoid()[:, None, :, None]
         pieces = raw.split([part.outputs for part in self.parts.values()], -1)
         shrunk = []
         for (name, part), piece in zip(self.parts.items(), pieces, strict=True):
@@ -172,11 +177,19 @@ class PooledTransformer(Network):
     def loss(self, lesson: tuple[Tally, Tally]) -> Tensor:
         context, target = lesson
         posterior = self(context)
-        # Each outcome's own noise is no part of the gradient; dividing by the pulls only keeps the figure readable.
+        pulls = target.count
         surprise = -posterior.log_joint(target).logsumexp(-1)
-        per_pull = (surprise / target.count.sum(-1).clamp(min=1)).mean()
-        learned = surprise.mean() / target.count.shape[1] ** 0.5
-        return learned + (per_pull - learned).detach()
+        objective = surprise.mean()
+        # Where no finite mixture fits a long block, its likelihood alone would bend the one-step predictive.
+        for name in self.parts:
+            if name == "moves" or not target.real:
+                law, seen = getattr(posterior, name), getattr(context, name)
+                chances = law.family.mixed(posterior.log_weight.exp(), law.params, seen)
+                shares = getattr(target, name) / pulls.clamp(min=1)[..., None]
+                objective = objective - _MARGINAL * (shares * chances.log()).sum() / len(pulls)
+        objective = objective / pulls.shape[1] ** 0.5
+        per_pull = (surprise / pulls.sum(-1).clamp(min=1)).mean()
+        return objective + (per_pull - objective).detach()  # the objective's gradient, with a readable value
 
     def belief(self, space: Space, tasks: int | None) -> Belief:
         return InferredBelief.start(tabular(space, "tabular"), tasks, self._infer)
