@@ -165,3 +165,13 @@ def test_it_does_not_import_lightning(tmp_path, trained):
     code = "import sys; from metabelief.cli.main import main; main(); assert 'lightning' not in sys.modules"
     subprocess.run([sys.executable, "-c", code, "suggest", f"model={trained}", f"out={tmp_path}"], check=True)
     assert (tmp_path / "next.csv").exists()
+
+
+def test_amounts_summed_over_a_count_are_split_too(suggest):
+    days = [
+        f"{arm},1000,{amount + noise}" for arm, amount in (("A", 3000), ("B", 5000)) for noise in (-99, 0, 80)
+    ]
+    columns = "data.arm=arm data.reward=revenue data.count=users objective=total budget=8000 batch=1000"
+    batch, summary = suggest(f"model=functions {columns}", history="\n".join(["arm,users,revenue", *days]))
+    assert batch["users"].tolist() == [0, 1000]
+    assert summary["mean"].tolist() == pytest.approx([5, 3], abs=0.2)

@@ -178,3 +178,16 @@ def test_a_result_is_told_once_unless_reopened():
 def test_a_study_that_cannot_work_is_refused(settings, message):
     with pytest.raises(ValueError, match=message):
         mb.Study(**settings)
+
+
+def test_the_list_of_trials_can_be_filled_in_and_told_back():
+    study = clicks()
+    first, *_ = study.ask(3, count=100)
+    study.tell(first, 2)
+    sheet = study.trials()
+    sheet.loc[1, "value"] = 5
+    study.tell(sheet)
+    assert study.trials()["state"].tolist() == ["done", "done", "pending"]
+    sheet.loc[0, "value"] = 3
+    with pytest.raises(ValueError, match="already done"):
+        study.tell(sheet)

@@ -223,6 +223,7 @@ def test_two_thousand_results_and_a_hundred_thousand_candidates():
         (lambda: {"x": ["a", "a"]}, "all different"),
         (lambda: {"x": "abc"}, "list of choices"),
         (lambda: {}, "must be a dict"),
+        (lambda: {"x": range(10**10)}, "use an Integer"),
         (lambda: {f"x{i}": mb.Real(0, 1) for i in range(21)}, "limit of 20"),
     ],
 )

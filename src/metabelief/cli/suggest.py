@@ -19,7 +19,9 @@ class Settings(Command):
     """
 
     out: UserPath = Field(UserPath("runs/suggest"), description="the output folder")
-    model: str = Field("functions", description="a folder that train wrote, or a shipped model")
+    model: str | None = Field(
+        None, description="a folder that train wrote, or a shipped model; functions by default"
+    )
     history: UserPath | None = Field(None, description="a table of the results so far, if there are any")
     candidates: UserPath | None = Field(
         None,
@@ -43,9 +45,13 @@ def run(settings: Settings) -> None:
     from metabelief.planners.base import planner
     from metabelief.study.campaign import Campaign
 
+    if settings.model is None and settings.data.count:
+        raise ValueError(
+            "with data.count, give a model: click_bandit for clicks, functions for amounts, or your own"
+        )
     chosen = settings.planner
     campaign = Campaign(
-        settings.model,
+        settings.model or "functions",
         settings.history,
         settings.candidates,
         settings.data.model_dump(exclude_none=True),

@@ -36,7 +36,7 @@ class Campaign:
     ) -> None:
         loaded = load(model)
         self._layout = Layout.of(loaded)
-        columns = self._columns(loaded, data)
+        columns = self._columns(data)
         self.reward, self.count, self.task = (columns.get(key) for key in ("reward", "count", "task"))
         self.inputs: list[str] = columns.get("action") or ([columns["arm"]] if columns.get("arm") else [])
         self._labelled = not columns.get("action") and bool(self.inputs)
@@ -60,7 +60,7 @@ class Campaign:
                 table_results(self.study.state.options, self._table, str(self.reward), self.count)
             )
 
-    def _columns(self, model: Model, data: Mapping[str, Any]) -> dict[str, Any]:
+    def _columns(self, data: Mapping[str, Any]) -> dict[str, Any]:
         if "path" in data:
             raise ValueError("data.path is a log to train on; give the results so far as history=")
         if "arm" in data and "action" in data:
@@ -71,10 +71,6 @@ class Campaign:
                 trained = f"data.action={','.join(layout.action)}" if layout.action else "data.arm"
                 raise ValueError(f"the model was trained with {trained}, and takes the same here")
             columns = {key: value for key, value in vars(layout).items() if value is not None} | columns
-        elif "count" in data and not isinstance(model.space, Tabular):
-            raise ValueError(
-                "data.count needs a model of arms, such as model=click_bandit, or one trained on logs"
-            )
         if "reward" not in columns:
             raise ValueError("name the column of results, as data.reward=COLUMN")
         names = [

@@ -1,7 +1,7 @@
 """Active learning: which rows of a pool to label next."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from metabelief.model.folder import load
 from metabelief.model.model import Model
 from metabelief.planners import base as planners
 from metabelief.planners.points import choose
+from metabelief.study.options import check_size
 from metabelief.study.study import Exhausted, lasting_seed
 
 _OPEN, _PENDING, _FAILED = -1, -2, -3  # a row's mark; from 0 up, it is the row's class
@@ -51,6 +52,7 @@ class ActiveLearner:
             raise ValueError(
                 f"classes must list the labels, as in range(10) or ['cat', 'dog']; got {classes!r}"
             )
+        check_limit("classes", len(classes) if isinstance(classes, Sized) else 0)
         self.classes = pd.Index(list(classes))
         if len(self.classes) < 2 or not self.classes.is_unique or self.classes.hasnans:
             raise ValueError(
@@ -153,7 +155,7 @@ def _linear(scale: Number) -> Number:
 
 def _frame(name: str, rows: Any) -> pd.DataFrame:
     """Rows as a frame. Images and the like are flattened."""
-    check_limit("candidates", len(rows) if hasattr(rows, "__len__") else 0)
+    check_size(rows)
     if not isinstance(rows, pd.DataFrame):
         array = numbers(name, rows).numpy()
         if array.ndim < 2:

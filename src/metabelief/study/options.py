@@ -1,5 +1,7 @@
 """The rows that a study knows of: its candidates, and any other point that was tried."""
 
+import math
+from collections.abc import Sized
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -193,7 +195,7 @@ def candidate_frame(surrogate: Surrogate, given: Any, inputs: list[str] | None =
         first = given[0] if isinstance(given, list | tuple | np.ndarray) and len(given) else None
         width = len(first) if isinstance(first, list | tuple | np.ndarray) else 0
         inputs = [f"x{column}" for column in range(width)] or [str(getattr(given, "name", None) or "arm")]
-    check_limit("candidates", len(given) if hasattr(given, "__len__") else 1)
+    check_size(given)
     frame = as_frame(given, inputs)
     if frame.empty:
         raise ValueError("there are no candidates")
@@ -202,6 +204,13 @@ def candidate_frame(surrogate: Surrogate, given: Any, inputs: list[str] | None =
             f"the candidates have two columns named {frame.columns[frame.columns.duplicated()][0]!r}"
         )
     return plain(frame)
+
+
+def check_size(rows: Any) -> None:
+    """Refuse a table that is too long or too wide, before it is copied."""
+    shape = getattr(rows, "shape", None) or [len(rows) if isinstance(rows, Sized) else 0]
+    check_limit("candidates", shape[0])
+    check_limit("inputs", math.prod(shape[1:]))
 
 
 def with_integers(frame: pd.DataFrame) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """Results as users give them: for trials, ids, params or the rows of a table."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,20 +27,15 @@ class Results:
     value: np.ndarray
     count: np.ndarray | None  # None where the trial's own count, or else 1, is meant
     given: tuple[Trial, ...] = ()  # the trials that were named as objects
+    listed: np.ndarray | None = None  # each row's id, if the rows came from `Study.trials`
 
 
 def read_results(options: Options, trials: Any, value: Any, count: Any, failed: Any, pending: Any) -> Results:
     """The arguments of `Study.tell`."""
     names = list(options.encoding.columns)
-    layout = options.surrogate.layout
     if isinstance(trials, pd.DataFrame | Path) or (isinstance(trials, str) and isinstance(value, str)):
         if isinstance(value, str) or (value is None and not np.any(failed) and not np.any(pending)):
-            value = value or (layout.reward if layout else "value")
-            count = count if count is not None else layout and layout.count
-            if not isinstance(count, str | None):
-                raise ValueError("where `value` names a column, `count` must name one too")
-            table = read_table(trials, [*names, value, *filter(None, [count])], ["count", "state"])
-            return table_results(options, table, value, count or _own(table, "count", [*names, value]))
+            return _from_columns(options, trials, value, count)
         trials = options.encoding.read(read_table(trials, names))
     trials = list(trials) if isinstance(trials, Iterator) else trials
     ids = _ids(trials)
@@ -68,11 +63,33 @@ def read_results(options: Options, trials: Any, value: Any, count: Any, failed: 
     return Results(ids, inputs, state, values, None if counts is None else counts.astype(np.int64), named)
 
 
+def _from_columns(options: Options, source: Any, value: str | None, count: Any) -> Results:
+    """A table that holds its results: in the columns named, in the model's own, or as `Study.trials` has them."""
+    names, layout = list(options.encoding.columns), options.surrogate.layout
+    if not isinstance(count, str | None):
+        raise ValueError("where `value` names a column, `count` must name one too")
+    if value is None and isinstance(source, pd.DataFrame) and source.index.name == "id":
+        value, count, state = (name + "_" * (name in options.frame) for name in ("value", "count", "state"))
+        if {value, count, state} <= set(source.columns):
+            results = table_results(options, read_table(source, [*names, value, count]), value, count)
+            failed = (source[state] == "failed").to_numpy() & (results.state != DONE)
+            return replace(
+                results, state=np.where(failed, FAILED, results.state), listed=source.index.to_numpy()
+            )
+        value = count = None
+    value, count = (
+        value or (layout.reward if layout else "value"),
+        count or (layout.count if layout else None),
+    )
+    table = read_table(source, [*names, value, *filter(None, [count])], ["count"])
+    if value == "value" and "count" in table and "count" not in names:
+        count = count or "count"
+    return table_results(options, table, value, count)
+
+
 def table_results(options: Options, table: Table, reward: str, count: str | None) -> Results:
     """The rows of a history. A blank result is pending, and `failed` is failed."""
     value, words = table.numbers(reward, words=_WORDS), _says(table, reward, "failed")
-    if _own(table, "state", [*options.encoding.columns, reward]):
-        words |= _says(table, "state", "failed")
     state = np.where(words, FAILED, np.where(np.isnan(value), PENDING, DONE))
     counts = np.ones(len(table))
     if count:
@@ -107,11 +124,6 @@ def check_outcomes(options: Options, value: np.ndarray, count: np.ndarray) -> No
     wrong = (value < 0) | (value > count) | (value % 1 > 0)
     if options.surrogate.successes and wrong.any():
         raise ValueError(f"value {value[wrong][0]:g}, with count {count[wrong][0]}, {_SUCCESSES}")
-
-
-def _own(table: Table, column: str, taken: list[str]) -> str | None:
-    """`column`, if the table has it in the sense of `Study.trials`."""
-    return column if column in table and column not in taken else None
 
 
 def _says(table: Table, column: str, word: str) -> np.ndarray:

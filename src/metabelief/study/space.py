@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from metabelief.core.limits import check_limit
 from metabelief.logs.encoding import Encoding, Levels, Number
 from metabelief.logs.table import label
 
@@ -90,6 +91,9 @@ class Choices:
             )
         if not isinstance(given, list | tuple | range | np.ndarray | pd.Index | pd.Series):
             raise ValueError(f"{name} must be a Real, an Integer or a list of choices; got {given!r}")
+        check_limit(
+            "arms", len(given), f"For so many values of {name}, use an Integer or a table of candidates."
+        )
         values = tuple(value.item() if isinstance(value, np.generic) else value for value in given)
         for value in values:
             if not (value is None or isinstance(value, str | bool) or is_number(value)):

@@ -58,7 +58,10 @@ class State:
                 options.space.check(results.inputs) if options.space else results.inputs
             )
             count = np.ones(len(rows), np.int64) if count is None else count
-            trials = self.trials.settled(Trials(rows, results.state, results.value, count), options.twin)
+            told = Trials(rows, results.state, results.value, count)
+            if results.listed is not None:
+                told = told[~self._unchanged(told, results.listed, options.twin)]
+            trials = self.trials.settled(told, options.twin)
         else:
             assert results.ids is not None
             asked = self.trials[self._open(results.ids)]
@@ -73,6 +76,17 @@ class State:
             trials = self.trials.amended(results.ids, Trials(asked.row, results.state, results.value, count))
         check_outcomes(options, results.value, count)
         return replace(self, options=options, trials=trials).checked()
+
+    def _unchanged(self, told: Trials, ids: np.ndarray, twin: np.ndarray) -> np.ndarray:
+        """Flags on the rows that only repeat this study's own list of trials, and so are no news."""
+        flags, own = np.zeros(len(told), bool), np.flatnonzero(np.isin(ids, np.arange(len(self.trials))))
+        own = own[twin[self.trials.row[ids[own].astype(int)]] == told.row[own]]
+        old, new = self.trials[ids[own].astype(int)], told[own]
+        flags[own] = (
+            (old.state == new.state) & (old.count == new.count) & ~(np.abs(old.value - new.value) > 0)
+        )
+        self._open(ids[own][~flags[own]].astype(int))
+        return flags
 
     def reopened(self, ids: np.ndarray) -> Self:
         trials = self.trials[self._known(ids)]
