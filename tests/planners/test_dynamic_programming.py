@@ -16,8 +16,8 @@ TWO_ARMS = mb.prior("bernoulli_bandit").exact_belief(actions=2)
         (10, 6.0217857143, 10),
         (20, 12.4312649059, 10),
         (60, 38.562343246635564, 12),
-    ]
-    + [(100, 64.9184206510, 10)],
+        (100, 64.9184206510, 10),
+    ],
 )
 def test_published_values_for_two_arms(horizon, value, digits):
     assert optimal_value(TWO_ARMS, mb.Problem(horizon=horizon)) == pytest.approx(value, abs=10.0**-digits)

@@ -49,6 +49,11 @@ def test_it_takes_the_clue_first(belief):
     assert (first == 5).mean() >= 0.99
 
 
+def test_it_tries_the_clue_among_more_arms_than_it_can_try():
+    prior = mb.prior("clue_bandit", arms=20, clue=0.001)
+    assert mb.planner("tree_search").start(prior.problem(), seed=0).act(prior.exact_belief()) == 20
+
+
 def test_it_finds_the_hidden_goal_quickly():
     prior = mb.prior("hidden_goal")
     assert 36 <= policy_value("auto", prior.exact_belief(), prior.problem()) <= 37.74

@@ -11,6 +11,8 @@ from metabelief.cli.settings import Choice, Command, Data, UserPath
 if TYPE_CHECKING:
     from metabelief.evaluation.report import Result
 
+_SIMULATION_ONLY = ("prior", "domain", "belief", "particles", "horizon", "discount", "episode")
+
 
 class Settings(Command):
     """Run a planner on tasks from a prior, on a published domain, or on held-out tasks from logs.
@@ -36,13 +38,13 @@ class Settings(Command):
     tasks: PositiveInt | None = Field(
         None, description="tasks to play: by default 200, or 10 runs of a domain"
     )
-    data: Data = Field(Data(), description="logs to replay")
+    data: Data = Field(Data.model_validate({}), description="logs to replay")
     budget: PositiveInt | None = Field(None, description="in a replay, the pulls or trials of each task")
     batch: PositiveInt | None = Field(None, description="pulls or trials that are chosen at once")
 
 
 def run(settings: Settings) -> None:
-    result = _replay(settings) if settings.data.path else _simulate(settings)
+    result = _replay(settings, settings.data.path) if settings.data.path else _simulate(settings)
     if "chosen" in result.metrics:
         print(f"auto chose {result.metrics['chosen']}")
     finish(settings, result)
@@ -58,40 +60,27 @@ def _simulate(settings: Settings) -> "Result":
     from metabelief.priors.base import prior
     from metabelief.priors.domains import domain
 
-    if settings.data != Data() or settings.budget:
+    if settings.data.model_dump(exclude_none=True) or settings.budget:
         raise ValueError(
             "budget and the data.* columns are for a replay, which needs data.path; else set horizon"
         )
-    return plan(
-        settings.prior and prior(settings.prior.name, **settings.prior.settings),
-        domain=settings.domain and domain(settings.domain.name, **settings.domain.settings),
-        planner=planner(settings.planner.name, **settings.planner.settings),
-        **({"block": settings.batch} if settings.batch else {}),
-        **_given(
-            settings,
-            "belief",
-            "model",
-            "particles",
-            "horizon",
-            "discount",
-            "episode",
-            "objective",
-            "tasks",
-            "seed",
-        ),
-    )
+    options = _given(settings, *_SIMULATION_ONLY, "model", "objective", "tasks", "seed")
+    for name, make in {"prior": prior, "domain": domain}.items():
+        if name in options:
+            options[name] = make(options[name].name, **options[name].settings)  # type: ignore[operator]
+    if settings.batch:
+        options["block"] = settings.batch
+    return plan(planner=planner(settings.planner.name, **settings.planner.settings), **options)
 
 
-def _replay(settings: Settings) -> "Result":
+def _replay(settings: Settings, path: Path) -> "Result":
     from metabelief.evaluation.replay import replay
 
-    unused = list(
-        _given(settings, "prior", "domain", "belief", "particles", "horizon", "discount", "episode")
-    )
+    unused = list(_given(settings, *_SIMULATION_ONLY))
     if unused or settings.planner.name != "auto":
         raise ValueError(f"{(unused or ['planner'])[0]} does not apply to a replay of data.path")
     if settings.model is None:
         raise ValueError("a replay needs model=, such as the folder that `train data.path=…` wrote")
     columns = settings.data.model_dump(exclude_none=True, exclude={"path"})
     options = _given(settings, "budget", "batch", "objective", "tasks", "seed")
-    return replay(settings.data.path, settings.model, **columns, **options)
+    return replay(path, settings.model, **columns, **options)

@@ -23,7 +23,7 @@ class Played:
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         columns = {column.name: [getattr(part, column.name) for part in parts] for column in fields(cls)}
-        return cls(**{name: np.concatenate(each) for name, each in columns.items() if each[0] is not None})  # type: ignore[arg-type]
+        return cls(**{name: np.concatenate(each) for name, each in columns.items() if each[0] is not None})
 
 
 def plan_result(

@@ -143,7 +143,7 @@ def expected_rise(mean: np.ndarray, slopes: np.ndarray) -> np.ndarray:
 
     The upper envelope of the lines gives it in closed form (Frazier, Powell and Dayanik, 2009).
     """
-    return _envelope(np.require(mean, np.float64, "CW"), np.require(slopes, np.float64, "CW"))
+    return _envelope(np.require(mean, np.float64, ["C", "W"]), np.require(slopes, np.float64, ["C", "W"]))
 
 
 @compiled

@@ -39,7 +39,7 @@ def policy_value(
     held, true = Layer.of(turn.belief, turn.state), Layer.of(judge, turn.state)
     reach, total, budget = np.ones(1), 0.0, Budget(problem.horizon)
     for step in range(problem.horizon):
-        policy = sum(_policy(agent, held, step) for _ in range(whole("repeats", repeats))) / repeats
+        policy = np.mean([_policy(agent, held, step) for _ in range(whole("repeats", repeats))], 0)
         branches = branch(true, rules, step, policy > 0)
         budget.spend(true, len(branches.parent))
         chance = reach[branches.parent] * policy[branches.parent, branches.action] * branches.chance
@@ -49,7 +49,7 @@ def policy_value(
             prints = prints * np.uint64(3) + child_fingerprints(held, branches)
         _, first, child = np.unique(prints, return_index=True, return_inverse=True)
         budget.hold(true, len(first))
-        true, reach = children(true, branches, first), np.bincount(child, chance)
+        true, reach = children(true, branches, first), np.bincount(child, chance).astype(float)
         held = true if truth is None else children(held, branches, first)
     if problem.objective == "total":
         return float(total)

@@ -20,7 +20,7 @@ NODES, DEEPEST, TRIALS, SIMULATIONS = range(4)
 
 class Tree(NamedTuple):
     keys: np.ndarray  # [slots] a hash table of hyper-states; 0 is empty
-    index: np.ndarray  # [slots] each one's node; the root is node 0
+    node_of: np.ndarray  # [slots] each one's node; the root is node 0
     nodes: np.ndarray  # [nodes, (BASE, BEST, VISITS)]
     gaps: np.ndarray  # [nodes, actions, 3] the count, sum and sum of squares of (return − base's return)
     live: np.ndarray  # [nodes, actions] flags on the actions still worth trying
@@ -74,11 +74,11 @@ def learn(tree: Tree, trials: Trials, caution: float) -> None:
         if trials.key[trial] == 0 or (tree.keys[slot] == 0 and progress[NODES] == len(nodes)):
             continue
         if tree.keys[slot] == 0:
-            tree.keys[slot], tree.index[slot] = trials.key[trial], progress[NODES]
+            tree.keys[slot], tree.node_of[slot] = trials.key[trial], progress[NODES]
             nodes[progress[NODES], BASE], nodes[progress[NODES], VISITS] = trials.base[trial], 0
             gaps[progress[NODES]] = 0.0
             progress[NODES] += 1
-        node = tree.index[slot]
+        node = tree.node_of[slot]
         base = returns[trial, nodes[node, BASE]]
         if np.isnan(base):
             continue

@@ -12,6 +12,7 @@ import numpy as np
 from metabelief.core.compiled import compiled
 from metabelief.core.rules import Rules
 from metabelief.planners.hashing import mix, scramble, uniform
+from metabelief.planners.leaf_policy import Leaf, replan
 from metabelief.planners.search_tree import (
     BASE,
     BEST,
@@ -25,32 +26,13 @@ from metabelief.planners.search_tree import (
     settled,
     slot_of,
 )
-from metabelief.planners.solve import induct
 from metabelief.planners.urns import Urns, place
 
 _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread the trials evenly over the components
-_REFUTED, _REPLAN_AFTER = (
-    0.05,
-    0.01,
-)  # the fall in its weight that refutes a voter; the weight that forces a new plan
+_REFUTED = 0.05  # a voter whose weight shrinks by this factor at once is refuted
+_REPLAN_AFTER = 0.01  # the refuted weight that forces a new plan
 _SETTLED = 8  # trials at a node before any go past it
 _ROOT_FIRST = 200  # trials after which those below the root take half of their eventual share
-
-
-class Leaf(NamedTuple):
-    """The policy off the tree. It starts from the root's solved values and learns from what it sees on the way."""
-
-    q: np.ndarray  # [layers, states, actions] with the bonus; the last layer holds from then on
-    bonus: np.ndarray  # [inputs]
-    fade: np.ndarray  # [depth] the share of the bonus that is left at each step
-    rate: np.ndarray  # [inputs] n outcomes divide the bonus by 1 + n · rate
-    strength: np.ndarray  # [inputs] how many outcomes the root's estimate is worth
-    expected: np.ndarray  # [inputs] that estimate, of reward plus discounted potential
-    voters: np.ndarray  # [voters] the components that it weighs against each other; none if there is one
-    votes: np.ndarray  # [voters] their weights
-    dissent: np.ndarray  # [inputs, voters] each one's estimate, less `expected`
-    rewards: np.ndarray  # [inputs, voters] each one's mean reward; empty unless `replans`
-    replans: bool  # whether it solves the voters' mean world again when some of them are refuted
 
 
 class Start(NamedTuple):
@@ -109,7 +91,7 @@ def run_trials(
     """
     weight, move_chance, move_strength, pay_chance, pay_strength = urns
     q, bonus, fade, rate, strength, expected, voters, first_votes, dissent = leaf[:9]
-    keys, index, nodes, live = tree.keys, tree.index, tree.nodes, tree.live
+    keys, node_of, nodes, live = tree.keys, tree.node_of, tree.nodes, tree.live
     successor, payoff, values, terminal = rules.successor, rules.payoff, rules.values, rules.terminal
     potential, trust, discount, pay_share = start.potential, start.trust, rules.discount, rules.pay_share
     ready, cdf, means = scratch
@@ -247,7 +229,7 @@ def run_trials(
                 node = -1
                 if now <= max(fork, deepest):
                     slot = slot_of(keys, key)
-                    node = index[slot] if keys[slot] else -1
+                    node = node_of[slot] if keys[slot] else -1
                 luck = uniform(mix(~world, now)) if now <= fork else 0.0
                 if forced < 0 and now < fork:
                     go_on = below_root if now == 0 else 2 / 3
@@ -266,14 +248,16 @@ def run_trials(
                 else:
                     if leaf.replans and (refuted > _REPLAN_AFTER or now >= planned_until):
                         planned_at, planned_votes[:], refuted = now, votes, 0.0
-                        planned_until = now + _replan(
+                        planned_until = now + replan(
                             urns, rules, leaf, votes, start.step + now, depth - now, plan
                         )
                     action = leaf_action(state, now, planned_at)
                 if now == fork and forced < 0:
                     fork_key[trial], fork_depth[trial], base[trial] = key, now, action
                     scores = q[min(now, len(q) - 1), state]
-                    wanted[:] = live[node] if node >= 0 else _leaders(scores, start.width)
+                    wanted[:] = (
+                        live[node] if node >= 0 else _leaders(scores, rate[state * actions :], start.width)
+                    )
 
                 row = state * actions + action
                 if not tried[row]:
@@ -317,34 +301,11 @@ def run_trials(
 
 
 @compiled
-def _replan(
-    urns: Urns, rules: Rules, leaf: Leaf, votes: np.ndarray, step: int, most: int, plan: np.ndarray
-) -> int:
-    """Fill `plan` with the action values of the voters' mean world, and say for how many steps it holds."""
-    (inputs, moves), end = rules.payoff.shape, min(rules.horizon, (step // rules.episode + 1) * rules.episode)
-    chance, reward, move_chance, rewards = (
-        np.zeros((1, inputs, moves)),
-        np.zeros((1, inputs)),
-        urns.move,
-        leaf.rewards,
-    )
-    for voter in np.flatnonzero(votes > 1e-6):
-        for row in range(inputs):
-            reward[0, row] += votes[voter] * rewards[row, voter]
-            _, r, c = place(move_chance, 0, row, leaf.voters[voter])
-            for move in range(moves):
-                chance[0, row, move] += votes[voter] * move_chance[0, r, c, move]
-    steps = min(end - step, most)
-    q = np.empty((1, steps, *rules.allowed.shape))
-    induct(rules, chance, reward, step, end, 1e-3, np.zeros((1, len(rules.terminal))), q)
-    plan[:, :steps] = q
-    return steps
-
-
-@compiled
-def _leaders(scores: np.ndarray, width: int) -> np.ndarray:
-    """Flags on the `width` highest scores that are allowed."""
+def _leaders(scores: np.ndarray, rate: np.ndarray, width: int) -> np.ndarray:
+    """Flags on `width` allowed actions: the highest scores, and the one whose outcome is the least noisy news."""
     flags = scores > -np.inf
     if width < len(scores):
-        flags[np.argsort(-scores)[width:]] = False
+        telling = (flags * (1 + rate[: len(scores)])).argmax()
+        flags[np.argsort(-scores)[width - 1 :]] = False
+        flags[telling] = True
     return flags

@@ -27,7 +27,7 @@ class Solution(NamedTuple):
 
 def known(worlds: Worlds, rules: Rules) -> Known:
     """Worlds with any leading axes, flattened."""
-    chance = np.require(worlds.moves.numpy().reshape(-1, *rules.payoff.shape), np.float64, "CW")
+    chance = np.require(worlds.moves.numpy().reshape(-1, *rules.payoff.shape), np.float64, ["C", "W"])
     pay = worlds.mean_pay.numpy().reshape(len(chance), -1)
     return Known(chance, expected_payoff(chance, rules) + rules.pay_share * pay)
 

@@ -21,15 +21,15 @@ from metabelief.core.problem import Problem
 from metabelief.core.seeds import Seed
 from metabelief.planners.agent import Turn, ValuePlanner
 from metabelief.planners.exploration_bonus import SCALE, ExplorationBonus, optimism
+from metabelief.planners.leaf_policy import Leaf, elect
 from metabelief.planners.search_tree import BEST, SIMULATIONS, TRIALS, Tree, Trials, learn, plant
-from metabelief.planners.simulation import Leaf, Start, next_round, run_trials, search, workspace
+from metabelief.planners.simulation import Start, next_round, run_trials, search, workspace
 from metabelief.planners.solve import Known, solve, stationary
 from metabelief.planners.urns import Urns, average, moments
 
 _SIMULATIONS = 400
 _NEGLECTED = 0.05  # the discount at which a simulation hands over to the solved values
 _DEEPEST = 1000
-_VOTERS = 32  # the most components that the leaf policy weighs
 _REPLAN_ENTRIES = 10_000  # the most numbers in the voters' laws for which it may solve them again on the way
 _SHARED_FROM = 20_000  # simulated steps in a round from which it pays to share it among cores
 
@@ -177,21 +177,13 @@ class _Roots:
         start = Start(*where, potential, trust, self.hasty, tail)
         return turn.urns.task(task), Leaf(q, *learning, *self._voters(task)), start
 
-    def _voters(self, task: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, bool]:
-        weight, inputs = self.turn.urns.weight[task], len(self.turn.rules.payoff)
-        voters = np.flatnonzero(weight > 1e-4)
-        if len(voters) > _VOTERS or weight[voters].sum() < 0.99:
-            quantiles = (np.arange(_VOTERS) + 0.5) / _VOTERS
-            voters, votes = np.unique(np.searchsorted(weight.cumsum(), quantiles), return_counts=True)
-        else:
-            votes = weight[voters]
-        if len(voters) == 1:
-            return np.zeros(0, np.int64), np.zeros(0), np.zeros((inputs, 0)), np.zeros((inputs, 0)), False
-        votes, estimates = votes / votes.sum(), np.ascontiguousarray(self.hope.parts.mean[task][:, voters])
-        replans = not self.turn.bandit and self.turn.rules.payoff.size * len(voters) <= _REPLAN_ENTRIES
-        rewards = np.ascontiguousarray(self.rewards[task][:, voters]) if replans else np.zeros((inputs, 0))
-        return voters, votes, estimates - (estimates @ votes)[:, None], rewards, replans
-
     @once
     def rewards(self) -> np.ndarray:
         return moments(self.turn.urns, self.turn.rules).mean
+
+    def _voters(self, task: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, bool]:
+        voters, votes = elect(self.turn.urns.weight[task])
+        replans = not self.turn.bandit and 0 < self.turn.rules.payoff.size * len(voters) <= _REPLAN_ENTRIES
+        estimates = np.ascontiguousarray(self.hope.parts.mean[task][:, voters])
+        rewards = np.ascontiguousarray(self.rewards[task][:, voters]) if replans else estimates
+        return voters, votes, estimates - (estimates @ votes)[:, None], rewards, replans

@@ -57,7 +57,7 @@ class UrnReader:
         if last is None or last[0] is not law.params or last[1].shape != counts.shape:
             params = law.family.condition(law.params, seen[:, :, None])
             chance, strength = (
-                np.require(part.numpy(), np.float64, "CW") for part in _urn(law.family, params)
+                np.require(part.numpy(), np.float64, ["C", "W"]) for part in _urn(law.family, params)
             )
         else:
             _, before, chance, strength = last
