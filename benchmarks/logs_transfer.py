@@ -30,14 +30,7 @@ FILES = {
     "arylation": {"task": "reaction", "reward": "yield", "action": ["ligand_name"]},
     "buchwald_hartwig": {"task": "substrate_id", "reward": "yield", "action": REAGENTS},
 }
-# name: file, repeats of five-fold cross-validation, and whether each repeat hides one ligand from training
-EXPERIMENTS = {
-    "oboe": ("oboe", 1, False),
-    "adaboost": ("adaboost", 1, False),
-    "arylation": ("arylation", 2, False),
-    "buchwald_hartwig": ("buchwald_hartwig", 3, False),
-    "new_ligand": ("buchwald_hartwig", 4, True),
-}
+EXPERIMENTS = {name: name for name in FILES} | {"new_ligand": "buchwald_hartwig"}  # and their files
 FOLDS = 5
 
 
@@ -80,7 +73,7 @@ def peers(name, past, encoding, rng):
                 2,
                 lambda group, n=startup: OptunaTpe(group.truth.shape, rng, n),
             )
-    else:
+    elif name != "new_ligand":  # with no past tasks, BoTorch has nothing to lose by that
         for startup in (2, 4):
             yield f"BoTorch, {startup} at random", 1, 1, botorch(startup)
     if name == "buchwald_hartwig":
@@ -92,13 +85,13 @@ def job(data, out, name, repeat, fold, side):
     if path.exists():
         return
     torch.set_num_threads(1)
-    file, _, hide = EXPERIMENTS[name]
+    file = EXPERIMENTS[name]
     columns, frame = FILES[file], pd.read_csv(data / f"{file}.csv")
     names = np.sort(frame[columns["task"]].unique())
     held = frame[columns["task"]].isin(np.random.default_rng(100 + repeat).permutation(names)[fold::FOLDS])
     past = frame[~held]
-    if hide:
-        past = past[past.ligand_name != sorted(frame.ligand_name.unique())[repeat]]
+    if name == "new_ligand":  # the folds hide the four ligands in turn
+        past = past[past.ligand_name != sorted(frame.ligand_name.unique())[(repeat + fold) % 4]]
     rng, test, seconds = np.random.default_rng([repeat, fold]), read_log(frame[held], **columns), np.nan
     if side == "model":
         start = time.process_time()
@@ -156,15 +149,18 @@ def main():
     parser.add_argument("--out", type=Path, default=Path("runs/logs_transfer"))
     parser.add_argument("--experiments", nargs="*", choices=EXPERIMENTS, default=list(EXPERIMENTS))
     parser.add_argument("--sides", nargs="+", choices=["model", "peers"], default=["model", "peers"])
+    parser.add_argument(
+        "--repeats", type=int, default=1, help="of five-fold cross-validation, with new folds"
+    )
     parser.add_argument("--workers", type=int, default=1)
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     with ProcessPoolExecutor(args.workers, get_context("spawn")) as pool:
         jobs = [
             pool.submit(job, args.data, args.out, name, repeat, fold, side)
+            for repeat in range(args.repeats)
             for name in args.experiments
             for side in args.sides
-            for repeat in range(EXPERIMENTS[name][1])
             for fold in range(FOLDS)
         ]
         for each in jobs:

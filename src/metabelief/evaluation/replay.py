@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from metabelief.core.arrays import whole
 from metabelief.core.limits import check_limit
@@ -209,10 +210,10 @@ def _held_out(log: Log, model: Model, most: int, rng: np.random.Generator) -> tu
 
 
 def _result(log: Log, regrets: dict[str, np.ndarray], ends: np.ndarray, facts: dict[str, Any]) -> Result:
-    rows, ours = [], regrets["model"][:, -1]
+    rows, ours, reach = [], regrets["model"][:, -1], stdtrit(len(log) - 1, 0.975)
     for name, regret in regrets.items():
         gain, error = mean_se(regret[:, -1] - ours) if name != "model" else (np.nan, np.nan)
-        rows.append((name, *mean_se(regret[:, -1]), gain, gain - 1.96 * error, gain + 1.96 * error))
+        rows.append((name, *mean_se(regret[:, -1]), gain, gain - reach * error, gain + reach * error))
     summary = pd.DataFrame(rows, columns=["method", "regret", "se", "model gains", "95% from", "to"])
     reward = log.layout.reward
     meaning = f"{reward} lost a task" if facts["objective"] == "total" else f"{reward} short of the best"
@@ -236,4 +237,7 @@ def _result(log: Log, regrets: dict[str, np.ndarray], ends: np.ndarray, facts: d
         ),
     }
     metrics = {"regret_mean": rows[0][1], "regret_se": rows[0][2], "methods": summary.to_dict("records")}
-    return Result(metrics | facts, summary, report, tables)
+    about = (
+        f"{len(log):,} held-out tasks, each with {facts['budget']:,} {pulls}, {facts['batch']:,} at a time"
+    )
+    return Result(metrics | facts | {"about": f"{about}. Regret is {meaning}."}, summary, report, tables)

@@ -72,7 +72,7 @@ class LoggedActions(FromLog, PastTasks):
             usable=usable,
             drawn=np.flatnonzero(usable),
         )
-        self.log, self.split, self.process, self.recipe = log, split, process, {"steps": 1500}
+        self.log, self.split, self.process, self.recipe = log, split, process, {"steps": 700}
         self.remembered = tasks[:_REMEMBERED]
         self._validation = np.flatnonzero(np.isin(tasks, split.validation))
 

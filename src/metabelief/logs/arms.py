@@ -30,7 +30,7 @@ class LoggedBandit(FromLog, TabularPrior):
 
     def __init__(self, log: Log, split: Split, rng: np.random.Generator) -> None:
         self.log, self.split = log, split
-        self.recipe = {"steps": 2500}
+        self.recipe = {"steps": 1600}
         past, layout = log.take(split.training), log.layout
         self.actions, effects = max(2, int(np.median(log.sizes))), None
         if layout.encoding:
