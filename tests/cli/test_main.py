@@ -114,3 +114,13 @@ def test_a_sweep_gives_each_job_a_folder_and_one_report(cli, tmp_path, launcher)
     )
     assert "data:image/png" in Path("a,b/report.html").read_text()
     assert [path.name for path in tmp_path.iterdir()] == ["a,b"]
+
+
+def test_a_command_never_overwrites_what_it_did_not_write(cli):
+    cli(f"train prior=bernoulli_bandit {TINY} out=model")
+    kept = Path("model/metrics.json").read_text()
+    Path("config.yaml").write_text("mine: 1")
+    for out, cause in (("model", "did not write"), (".", "did not write"), ("config.yaml/x", "is a file")):
+        with pytest.raises(ValueError, match=cause):
+            cli(f"plan model=model out={out}")
+    assert (Path("model/metrics.json").read_text(), Path("config.yaml").read_text()) == (kept, "mine: 1")

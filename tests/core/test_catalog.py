@@ -33,3 +33,8 @@ def test_bad_names_and_settings_are_refused(name, settings, cause):
 @pytest.mark.parametrize("name", mb.__all__)
 def test_every_public_name_loads(name):
     assert getattr(mb, name).__name__ == name
+
+
+def test_settings_are_never_ignored():
+    with pytest.raises(ValueError, match="not with one already made"):
+        mb.prior(mb.prior("bernoulli_bandit"), actions=9)

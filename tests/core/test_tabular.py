@@ -73,3 +73,16 @@ def test_sizes_past_a_limit_are_refused():
         mb.prior("bernoulli_bandit").exact_belief(actions=10**9)
     with pytest.raises(ValueError, match="world entries"):
         bandit().sample_worlds(10**10)
+
+
+def test_a_sum_is_split_between_moves_that_share_a_next_state():
+    start = mb.prior("clue_bandit").exact_belief()
+    summed, single = (
+        start.update(action=0, reward=3, count=10),
+        start.update(action=0, reward=[1] * 3 + [0] * 7),
+    )
+    assert torch.equal(summed.tally.moves, single.tally.moves)
+    with pytest.raises(ValueError, match="cannot produce"):
+        start.update(action=0, reward=3.5, count=10)
+    with pytest.raises(ValueError, match="cannot produce"):
+        start.update(action=0, reward=11, count=10)

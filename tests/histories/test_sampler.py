@@ -67,3 +67,12 @@ def test_generated_mdp_rows_chain_and_episodes_restart():
     frame = mb.generate("hidden_goal", tasks=4, horizon=30)
     assert list(frame) == ["task", "step", "state", "action", "reward", "next_state", "behaviour"]
     assert frame["state"].equals(frame["next_state"].shift(fill_value=0).mask(frame["step"] % 15 == 0, 0))
+
+
+def test_generated_rewards_are_the_problems_known_ones():
+    frame = mb.generate("flat_mdp", tasks=50, horizon=30)
+    assert frame["reward"].any()
+    assert (
+        frame["reward"].tolist()
+        == np.asarray(mb.prior("flat_mdp").problem().rewards)[frame["state"], frame["action"]].tolist()
+    )

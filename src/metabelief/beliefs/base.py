@@ -77,6 +77,9 @@ class Belief(ABC):
         check_limit("tasks", self.size * whole("copies", copies))
         return self._select(torch.arange(self.size).repeat_interleave(copies), self.size * copies)
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.space.kind}, {'single' if self.tasks is None else f'{self.tasks} tasks'})"
+
     def _public(self, result: Any) -> Any:
         return result[0] if self.tasks is None else result
 

@@ -25,6 +25,7 @@ class Settings(Command):
     reference: Literal["auto", "exact", "particles", "none"] = Field(
         "auto", description="exact, particles or none"
     )
+    particles: PositiveInt | None = Field(None, description="their number, for reference=particles")
     tasks: PositiveInt | None = Field(None, description="the number of fresh tasks; up to 256 by default")
     lengths: list[NonNegativeInt] | None = Field(None, description="history lengths, as [0,10,100]")
     behaviour: str = Field("mixed", description="mixed, uniform, lopsided, greedy or optimistic")
@@ -41,5 +42,7 @@ def run(settings: Settings) -> None:
     name = settings.model or (source and source.name)
     if not name:
         raise ValueError("model= is required")
-    rest = settings.model_dump(include={"reference", "tasks", "lengths", "behaviour", "horizon", "seed"})
+    rest = settings.model_dump(
+        include={"reference", "particles", "tasks", "lengths", "behaviour", "horizon", "seed"}
+    )
     finish(settings, compare(load(name, device=settings.device), source, **rest))

@@ -51,7 +51,12 @@ def run(arguments: list[str]) -> None:
 
         sweep(name, command, overrides)
     else:
-        command.run(parsing.parse(command.Settings, overrides))
+        settings = parsing.parse(command.Settings, overrides)
+        if name not in ("list", "generate"):  # the others write a folder
+            from metabelief.cli.output import check_out
+
+            check_out(settings)
+        command.run(settings)
 
 
 def _command(name: str) -> ModuleType:

@@ -1,5 +1,6 @@
 """What a command prints and leaves behind."""
 
+import os
 from typing import TYPE_CHECKING, Any
 
 import yaml
@@ -35,9 +36,27 @@ def _plain(text: str) -> Text:
 
 def resolved(settings: Command) -> str:
     """The settings as YAML, which `config=FILE` reads back."""
-    return yaml.safe_dump(
+    return _stamp(settings) + yaml.safe_dump(
         settings.model_dump(mode="json", exclude_none=True), sort_keys=False, allow_unicode=True
     )
+
+
+def _stamp(settings: Command) -> str:
+    return f"# metabelief {type(settings).__module__.rpartition('.')[2]}\n"
+
+
+def check_out(settings: Command) -> None:
+    """Before any work: refuse an output folder that can't be written, or whose files are not this command's."""
+    out, config = settings.out, settings.out / "config.yaml"
+    nearest = next(path for path in (out, *out.absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise ValueError(
+            f"cannot write to {out}: {nearest} is {'read-only' if nearest.is_dir() else 'a file'}"
+        )
+    ours = config.is_file() and config.read_bytes().startswith(_stamp(settings).strip().encode())
+    taken = [name for name in ("config.yaml", "metrics.json", "report.html") if (out / name).exists()]
+    if taken and not ours:
+        raise ValueError(f"{out} has a {taken[0]} that this command did not write: choose another `out`")
 
 
 def finish(settings: Command, result: "Result") -> None:

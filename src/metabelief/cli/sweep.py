@@ -16,7 +16,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
 from metabelief.cli.arguments import CONFIGS, translate, validate
-from metabelief.cli.output import resolved, show
+from metabelief.cli.output import check_out, resolved, show
 from metabelief.cli.settings import Command
 from metabelief.core.files import write_text
 
@@ -28,6 +28,10 @@ def sweep(name: str, command: ModuleType, words: list[str]) -> None:
     overrides = translate(schema, words, sweeping=True)
     jobs = _jobs(schema, [override for override in overrides if override.startswith("++")])
     root = jobs[0].out
+    for number, settings in enumerate(jobs):
+        check_out(settings.model_copy(update={"out": root / str(number)}))
+    if (root / "metrics.json").exists() and not (root / "sweep.csv").exists():
+        raise ValueError(f"{root} holds the results of a single run: choose another `out`")
 
     def job(config: Any) -> None:
         settings = validate(schema, config)

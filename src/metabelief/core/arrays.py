@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+_LARGEST = 1e100  # so that squares, and their sums, stay finite
+
 
 def numbers(name: str, value: Any) -> Tensor:
     """A finite float64 copy of `value`."""
@@ -17,6 +19,8 @@ def numbers(name: str, value: Any) -> Tensor:
         raise ValueError(f"{name} must be numbers in rows of equal length: {error}") from None
     if not np.isfinite(array).all():
         raise ValueError(f"{name} contains {'NaN' if np.isnan(array).any() else 'an infinite value'}")
+    if array.size and np.abs(array).max() > _LARGEST:
+        raise ValueError(f"{name} contains a number past {_LARGEST:g}: use other units")
     return torch.from_numpy(array)
 
 

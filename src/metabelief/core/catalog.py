@@ -46,22 +46,44 @@ def build(group: str, name: str, /, *arguments: Any, **settings: Any) -> Any:
 
     The object's `origin` records the name and the settings, which is enough to make it again.
     """
+    if name.endswith(".py"):
+        raise ValueError(f"{group}={name} needs the name of a class too, as in {name}:MyClass")
     if ".py:" in name:
         target = _import_file(*name.rsplit(":", 1))
     else:
         entry = config(group, name)
         target = pkgutil.resolve_name(entry["_target_"])
         settings = {key: value for key, value in entry.items() if not key.startswith("_")} | settings
+    if inspect.isabstract(target):
+        raise ValueError(f"{name} must define {', '.join(sorted(target.__abstractmethods__))}")
     settings = _checked(group, target, len(arguments), settings)
     made = target(*arguments, **settings)
     object.__setattr__(made, "origin", {"name": name, "settings": settings})
     return made
 
 
+def resolve(group: str, kind: type, given: Any, settings: dict[str, Any]) -> Any:
+    """`given` as an object of `kind`: a name is built, and an object passes through."""
+    if isinstance(given, str):
+        made = build(group, given, **settings)
+    elif settings:
+        raise ValueError(
+            f"settings ({', '.join(settings)}) go with a {group}'s name, not with one already made"
+        )
+    else:
+        made = given
+    if not isinstance(made, kind):
+        raise ValueError(f"{given} is not a {group}: it must be an instance of metabelief.{kind.__name__}")
+    return made
+
+
 def _checked(group: str, target: Any, skip: int, settings: dict[str, Any]) -> dict[str, Any]:
     from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-    parameters = dict(list(inspect.signature(target).parameters.items())[skip:])
+    listed = list(inspect.signature(target).parameters.values())[skip:]
+    parameters = {
+        part.name: part for part in listed if part.kind not in (part.VAR_POSITIONAL, part.VAR_KEYWORD)
+    }
     annotated = target.__init__ if inspect.isclass(target) and not is_dataclass(target) else target
     hints = typing.get_type_hints(annotated, include_extras=True)
     rules = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
@@ -75,7 +97,9 @@ def _checked(group: str, target: Any, skip: int, settings: dict[str, Any]) -> di
     for key, parameter in parameters.items():
         if key not in checked and parameter.default is parameter.empty:
             raise ValueError(f"{group}.{key} is required")
-    return {key: checked.get(key, parameter.default) for key, parameter in parameters.items()}
+    # A dataclass shows a default factory as a marker, which is no value to pass on.
+    defaults = {key: part.default for key, part in parameters.items() if repr(part.default) != "<factory>"}
+    return defaults | checked
 
 
 def _import_file(file: str, name: str) -> Any:

@@ -16,6 +16,7 @@ from metabelief.core.space import Space
 from metabelief.core.tally import Tally
 
 _ROUNDING = 1e-6  # rewards that went through float32 or a text file still match their declared values
+_AMBIGUOUS = "a sum over {count:g} pulls is ambiguous here: give one row a pull"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -136,12 +137,35 @@ class Tabular(Space):
             raise ValueError(f"count must be a whole number, 0 or more; got {given['count'][wrong][0]:g}")
         if given["reward"][given["count"] == 0].any():
             raise ValueError("a row with count 0 must have reward 0: the reward is the sum over its pulls")
-        return History(
+        history = History(
             state=indices("state", given["state"], self.states),
             action=indices("action", given["action"], self.actions),
             reward=given["reward"],
             next_state=indices("next_state", given["next_state"], self.states),
             count=given["count"],
+        )
+        return (
+            self._unmixed(history) if self.successors is not None and (history.count > 1).any() else history
+        )
+
+    def _unmixed(self, history: History) -> History:
+        """Where two moves share a next state, a sum over pulls becomes one row for each move."""
+        matches = self.successor[history.state, history.action] == history.next_state[..., None]
+        several = (matches.sum(-1) > 1) & (history.count > 1)
+        if not several.any():
+            return history
+        payoff, count = self.payoff[history.state, history.action], history.count
+        low, high = (
+            payoff.masked_fill(~matches, torch.inf).amin(-1),
+            payoff.masked_fill(~matches, -torch.inf).amax(-1),
+        )
+        highs = ((history.reward - low * count) / (high - low)).round().clamp(min=0).minimum(count)
+        highs, high = (torch.where(several, part, 0) for part in (highs, high))
+        _refuse(history, (matches.sum(-1) > 2) & (highs > 0) & (highs < count), _AMBIGUOUS)
+        rest = (history.reward - high * highs).where(highs < count, 0)
+        won = (high * highs).where(highs < count, history.reward)
+        return replace(history, count=count - highs, reward=rest).extend(
+            replace(history, count=highs, reward=won)
         )
 
     def _columns(self, **given: Any) -> dict[str, Tensor]:
@@ -217,9 +241,7 @@ class Tabular(Space):
             counts = torch.stack([count - second, second], -1)
         else:
             if len(values) > 2:
-                _refuse(
-                    history, count > 1, "a sum over {count:g} pulls is ambiguous here: give one row a pull"
-                )
+                _refuse(history, count > 1, _AMBIGUOUS)
             nearest = (pay[..., None] - values * count[..., None]).abs().argmin(-1, keepdim=True)
             counts = (torch.arange(len(values)) == nearest) * count[..., None]
         slack = _ROUNDING * (history.reward.abs() + values.abs().max())

@@ -35,6 +35,7 @@ def compare(
     prior: str | base.Prior | None = None,
     *,
     reference: str = "auto",
+    particles: int | None = None,
     tasks: int | None = None,
     lengths: Sequence[int] | None = None,
     behaviour: str = "mixed",
@@ -53,6 +54,8 @@ def compare(
     check_match(model, prior)
     if tasks is not None:
         check_limit("tasks", whole("tasks", tasks, least=2))
+    if particles is not None and reference != "particles":
+        raise ValueError("a number of particles needs reference=particles")
     if reference == "auto":
         reference = "exact" if prior.has_exact_belief else "none"
     if not isinstance(space := prior.space, Tabular):
@@ -68,7 +71,7 @@ def compare(
         if reference == "none"
         else prior.exact_belief()
         if reference == "exact"
-        else particle_belief(prior, seed=seed)
+        else particle_belief(prior, particles=particles, seed=seed)
     )
     longest = _longest(model, prior, learned)
     if lengths is None:

@@ -26,7 +26,7 @@ class Sampler:
         self.prior, self.space, self.size, self.rng = prior, space, size, rng
         self.tasks = prior.sample_tasks(size, rng)
         self.worlds = prior.worlds(self.tasks) if isinstance(prior, TabularPrior) else None
-        self.rules = prior.problem(horizon=1)
+        self.rules = prior.problem()
         self.allowed = playable_inputs(prior, space)  # [states, actions]
         self.playable = self.allowed.ravel()  # [inputs]
 

@@ -7,6 +7,7 @@ import pandas as pd
 
 from metabelief.core.arrays import whole
 from metabelief.core.limits import check_limit
+from metabelief.core.rules import Rules
 from metabelief.core.seeds import Seed, generator
 from metabelief.core.tabular import Tabular
 from metabelief.histories.behaviours import BEHAVIOURS, Behaviours
@@ -57,6 +58,10 @@ def _columns(
     history = Sampler(prior, tasks, rng).trajectories(horizon, behaviours)
     names = ("action", "reward") if space.states == 1 else ("state", "action", "reward", "next_state")
     columns = {name: getattr(history, name).numpy() for name in names}
-    if not space.real and not (space.payoff % 1).any() and not (space.values % 1).any():
+    rules = Rules.of(prior.problem(), space)
+    if not rules.pay_share:  # the problem's known rewards replace the prior's
+        row, move = history.state * space.actions + history.action, space.split(history)[0]
+        columns["reward"] = rules.payoff[row.numpy(), move.numpy()]
+    if not space.real and not (rules.payoff % 1).any() and not (rules.values % 1).any():
         columns["reward"] = columns["reward"].astype(np.int64)
     return columns | {"behaviour": behaviours.kind.astype(np.int8).repeat(horizon)}

@@ -22,7 +22,7 @@ _PARTICLES = 256  # worlds that stand in for the posterior where a mixture is as
 _CHUNK = 256  # futures imagined at once
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class CausalBelief(TabularBelief):
     network: CausalTransformer
     space: Tabular

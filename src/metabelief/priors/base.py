@@ -79,7 +79,4 @@ def take(tasks: Tasks, index: Any) -> Tasks:
 
 def prior(name: str | Prior, /, **settings: Any) -> Prior:
     """A built-in prior by name, or your own as `file.py:Class`. A Prior passes through."""
-    made = catalog.build("prior", name, **settings) if isinstance(name, str) else name
-    if not isinstance(made, Prior):
-        raise ValueError(f"{name} is not a prior: it must be a subclass of metabelief.Prior")
-    return made
+    return catalog.resolve("prior", Prior, name, settings)

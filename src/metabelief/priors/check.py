@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from metabelief.core.rules import Rules
 from metabelief.core.seeds import generator
 from metabelief.core.space import Space
 from metabelief.core.tabular import Tabular
@@ -132,6 +133,5 @@ def _check_step(prior: Prior, space: Tabular, tasks: Tasks, seed: int) -> None:
 
 def playable_inputs(prior: Prior, space: Tabular) -> np.ndarray:
     """[states, actions] where the prior's own rules let an agent act."""
-    rules, shape = prior.problem(horizon=1), (space.states, space.actions)
-    allowed = np.broadcast_to(True if rules.allowed is None else np.asarray(rules.allowed, bool), shape)
-    return allowed if rules.terminal is None else allowed & ~np.asarray(rules.terminal, bool)[:, None]
+    rules = Rules.of(prior.problem(), space)
+    return rules.allowed & ~rules.terminal[:, None]

@@ -1,0 +1,36 @@
+# The public names. Type checkers read this file, and `lazy_loader` imports each name from it on first use.
+
+from .adapters.gym import BeliefWrapper as BeliefWrapper
+from .adapters.gym import make_env as make_env
+from .adapters.gym_agent import GymAgent as GymAgent
+from .beliefs.base import Belief as Belief
+from .beliefs.filter import POMDP as POMDP
+from .core.features import Features as Features
+from .core.history import History as History
+from .core.problem import Problem as Problem
+from .core.tabular import Tabular as Tabular
+from .core.worlds import Worlds as Worlds
+from .evaluation.compare import compare as compare
+from .evaluation.plan import plan as plan
+from .evaluation.replay import replay as replay
+from .histories.table import generate as generate
+from .logs.prior import prior_from_logs as prior_from_logs
+from .model.folder import load as load
+from .model.model import Model as Model
+from .planners.base import Agent as Agent
+from .planners.base import Planner as Planner
+from .planners.base import planner as planner
+from .priors.base import Prior as Prior
+from .priors.base import prior as prior
+from .priors.check import check_prior as check_prior
+from .priors.domains import Domain as Domain
+from .priors.domains import domain as domain
+from .priors.features import FeaturePrior as FeaturePrior
+from .priors.particles import particle_belief as particle_belief
+from .priors.tabular import TabularPrior as TabularPrior
+from .priors.tied import FinitePrior as FinitePrior
+from .study.learner import ActiveLearner as ActiveLearner
+from .study.space import Integer as Integer
+from .study.space import Real as Real
+from .study.study import Study as Study
+from .training.run import train as train
