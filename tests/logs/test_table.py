@@ -132,3 +132,11 @@ def test_a_slip_does_not_become_a_level(saved, usual, slip, message):
 
 def test_a_word_that_recurs_among_numbers_is_a_level(saved):
     assert list(read_table(saved("depth\n" + "1\n2\n3\nNone\n" * 2)).values("depth")[2:4]) == ["3", "None"]
+
+
+def test_a_workbook_tells_numbers_from_text_that_looks_like_them(tmp_path):
+    pd.DataFrame({"number": [1.234, "failed"], "text": ["1.234", "2"]}).to_excel(tmp_path / "log.xlsx")
+    assert read_table(tmp_path / "log.xlsx").numbers("number", words={"failed": 0}).tolist() == [1.234, 0]
+    pd.DataFrame({"number": [1.234, 0.5], "text": ["1.234", "2"]}).to_excel(tmp_path / "log.xlsx")
+    with pytest.raises(ValueError, match="ambiguous"):
+        read_table(tmp_path / "log.xlsx").numbers("text")

@@ -95,23 +95,36 @@ def _workbook(path: Path, wanted: Sequence[str]) -> Grid:
 
     def rows(sheet: Any) -> Any:
         sheet.reset_dimensions()  # some writers state them wrongly, which would hide rows
-        return (["" if cell is None else str(cell) for cell in row] for row in sheet.values)
+        return sheet.values
 
     with path.open("rb") as file:
         sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
-        fits = [_header(list(itertools.islice(rows(sheet), _HEAD)), wanted) for sheet in sheets]
+        heads = [[list(map(_shown, row)) for row in itertools.islice(rows(sheet), _HEAD)] for sheet in sheets]
+        fits = [_header(head, wanted) for head in heads]
         best = max(range(len(sheets)), key=lambda index: fits[index][0])
         (names, _), top = fits[best]
         rivals = [sheet.title for sheet, (fit, _) in zip(sheets, fits, strict=True) if fit[0] == names > 0]
         if len(rivals) > 1:
             raise ValueError(f"{path}: the sheets {rivals} all have these columns; put the rows on one sheet")
-        cells = pd.DataFrame(
-            dict(enumerate(itertools.zip_longest(*rows(sheets[best]), fillvalue=""))), dtype=TEXT
-        )
-    if cells.empty:
+        columns = list(itertools.zip_longest(*rows(sheets[best])))
+    if not columns:
         raise ValueError(f"{path} is empty")
-    cells.index += 1
-    return Grid(str(path), cells.iloc[top].tolist(), cells.iloc[top + 1 :])
+    cells = pd.DataFrame({position: _typed(column[top + 1 :]) for position, column in enumerate(columns)})
+    cells.index += top + 2
+    # Numbers that were typed in as text may follow any locale, as in a file with semicolons.
+    return Grid(str(path), [_shown(column[top]) for column in columns], cells, ";")
+
+
+def _shown(cell: Any) -> str:
+    """A workbook's cell as text. The number 1.234 becomes "1.2340", which no locale reads as thousands."""
+    text = "" if cell is None else str(cell)
+    return f"{text}0" if isinstance(cell, float) and text[-4:-3] == "." and "e" not in text else text
+
+
+def _typed(cells: Sequence[Any]) -> pd.Series:
+    if all(cell is None or type(cell) in (int, float) for cell in cells):
+        return pd.Series(cells, dtype=np.float64)
+    return pd.Series(map(_shown, cells), dtype=TEXT)
 
 
 def _text(path: Path, wanted: Sequence[str]) -> Grid:

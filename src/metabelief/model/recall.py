@@ -24,10 +24,11 @@ from metabelief.model.memory import Memory, Recalled
 from metabelief.model.network import Network
 from metabelief.model.recall_belief import RecallBelief
 from metabelief.model.regression import Heads, Regression
+from metabelief.model.resemblance import PAIR_FEATURES, Standing, pair_features
 from metabelief.priors.base import Prior, take
 from metabelief.priors.past import PastTasks
 
-_PAIR_FEATURES, _HEAD_FEATURES, _TASK_FEATURES = 11, 11, 10
+_HEAD_FEATURES, _TASK_FEATURES = 11, 10
 _TAIL = 2.0  # the weight of the score for results above the best so far, which decisions turn on
 
 
@@ -47,11 +48,8 @@ class Context:
     """Results so far, as the network has read them. Rewards are in the memory's units."""
 
     fit: Regression
-    results: Tensor  # [tasks, n]
-    mean: Tensor  # [tasks, 1] of the results
-    best: Tensor  # [tasks, 1]
-    at_best: Tensor  # [tasks, 1, past] each past task's shape at the best action so far
-    past_best: Tensor  # [tasks, 1, past] its own best among the actions tried
+    own: Standing  # the results
+    past: Standing  # the remembered tasks' shapes at the same actions
 
 
 class RecallNetwork(Network):
@@ -69,9 +67,7 @@ class RecallNetwork(Network):
             )
         self.memory, self.heads = Memory(space.levels), Heads(heads, space.inputs)
         self.recallable: Tensor | None = None  # [past] if only some tasks are to be remembered
-        self.attend = nn.Sequential(
-            nn.Linear(_PAIR_FEATURES, 24), nn.SiLU(), nn.Linear(24, heads, bias=False)
-        )
+        self.attend = nn.Sequential(nn.Linear(PAIR_FEATURES, 24), nn.SiLU(), nn.Linear(24, heads, bias=False))
         self.embed = nn.Linear(heads * _HEAD_FEATURES + _TASK_FEATURES, width)
         self.layers = nn.ModuleList(
             nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))
@@ -95,10 +91,8 @@ class RecallNetwork(Network):
     def prepare(self, prior: Prior, rng: np.random.Generator) -> None:
         prior = _past(prior)
         self.memory.store(prior)
-        noise = (prior.noise_sd / (prior.values.std(-1, correction=0).mean(-1) + 1e-9))[
-            prior.drawn
-        ].median() ** 2
-        self.heads.expect_noise(float(noise))
+        shares = prior.noise_sd / (prior.values.std(-1, correction=0).mean(-1) + 1e-9)
+        self.heads.expect_noise(float(shares[prior.drawn].median()) ** 2)
 
     def recalling(self, tasks: np.ndarray) -> Self:
         """The same network, remembering only the flagged `tasks`."""
@@ -107,88 +101,37 @@ class RecallNetwork(Network):
         return other
 
     def encode(self, seen: Recalled, moments: Tensor, usable: Tensor) -> Context:
-        count, _, results, _ = moments.unbind(-1)
-        live, usual = (count > 0).double(), self.memory.units[2]
-        n = live.sum(-1, keepdim=True)
-        share = live / n.clamp(min=1)
-        mean = (share * results).sum(-1, keepdim=True)
-        gaps = (results - mean) * live
-        scatter = gaps.square().sum(-1, keepdim=True)
-        best, leader = results.masked_fill(count == 0, -torch.inf).max(-1, keepdim=True)
-        best = torch.where(n > 0, best, 0)
-
-        shapes, kind = seen.shapes, seen.shapes.dtype
-        levels, log_sizes, tops, _ = self.memory.summary.to(kind).unbind(-1)
-        at_best = shapes.take_along_dim(leader[..., None], 1) * (n > 0)[..., None]
-        past_best = shapes.masked_fill((count == 0)[..., None], -torch.inf).amax(1, keepdim=True)
-        past_best = past_best.nan_to_num(neginf=-1)
-        past_mean = share.to(kind)[:, None] @ shapes
-        centred = (shapes - past_mean) * live.to(kind)[..., None]
-        past_scatter = centred.square().sum(1)
-        # Distances below the best, compressed, so that one bad result does not decide what a task resembles.
-        sd = (scatter / n.clamp(min=1)).sqrt() + 1e-4 * usual
-        near_top = -((best - results) / sd).clamp(min=0).mul(10).log1p().to(kind)
-        past_sd = (past_scatter / n.clamp(min=1).to(kind)).sqrt()[:, None] + 1e-3
-        past_near_top = -((past_best - shapes) / past_sd).clamp(min=0).mul(10).log1p()
-        known, several = (n > 0).to(kind), (n > 1).to(kind)
-        likeness = [
-            _correlation(a, b, share.to(kind))
-            for a, b in ((gaps.to(kind), shapes), (near_top, past_near_top))
-        ]
-        ratio = (sd.log().to(kind) - past_sd[:, 0].log() - log_sizes) * several
-        pairs = [
-            *likeness,
-            *(-(1.02 - part).log() * n.clamp(max=60).sqrt().to(kind) / 3 for part in likeness),
-            ratio.abs().clamp(max=5),
-            ((mean.to(kind) - levels - log_sizes.exp() * past_mean[:, 0]) / usual.to(kind)).abs().asinh()
-            * known,
-            ((best.to(kind) - levels - log_sizes.exp() * past_best[:, 0]) / usual.to(kind))
-            .abs()
-            .mul(3)
-            .asinh()
-            * known,
-            (past_best - at_best)[:, 0].mul(5).asinh() * known,
-            (tops - past_best[:, 0]).mul(5).asinh(),
-            1 / (1 + n.to(kind)),
-            several,
-        ]
-        logits = self.attend(torch.stack(torch.broadcast_tensors(*pairs), -1).float()).mT
-        attention = logits.masked_fill(~usable[:, None], -1e4).to(kind).softmax(-1)
-        rough = ((scatter + usual**2) / n.clamp(min=1)).sqrt()[:, 0]
-        fit = Regression(self.heads, self.memory, attention, seen, moments, rough)
-        return Context(fit, results, mean, best, at_best, past_best)
+        live, usual = moments[..., 0] > 0, self.memory.units[2]
+        own, past = Standing(moments[..., 2:3], live, 1e-4 * usual), Standing(seen.shapes, live, 1e-3)
+        logits = self.attend(pair_features(own, past, self.memory)).mT
+        attention = logits.masked_fill(~usable[:, None], -1e4).to(seen.shapes.dtype).softmax(-1)
+        rough = (own.variance + usual**2 / own.n.clamp(min=1)).sqrt().flatten()
+        return Context(Regression(self.heads, self.memory, attention, seen, moments, rough), own, past)
 
     def decode(self, context: Context, asked: Recalled) -> Marginals:
-        fit, best = context.fit, context.best[:, None]
+        """Until the last lines, tensors are [tasks, heads or 1, queries or 1]."""
+        fit, own = context.fit, context.own
         side = fit.side(asked)
         cross, white = fit.whitened(side)
         means, variances = fit.predict(side, white)
-        sds = fit.size * variances.sqrt()
-        unit = fit.size.log().mean(1, keepdim=True).exp()
-        mean, sd = means.mean(1, keepdim=True), sds.log().mean(1, keepdim=True).exp()
-        n = fit.live.sum(-1, keepdim=True)
-        best = torch.where(n > 0, best, mean.detach())
+        sds, unit = fit.size * variances.sqrt(), _geometric_mean(fit.size)
+        mean, sd, n = means.mean(1, keepdim=True), _geometric_mean(sds), own.n
+        best = torch.where(n > 0, own.best, mean.detach())
 
         # The result of the most similar action tried: neighbours often tie.
-        own = fit.covariance_diagonal(fit.seen)
-        apart = (own[..., None] + fit.covariance_diagonal(side)[:, :, None] - 2 * cross).mean(1).clamp(
-            min=0
-        ) + 1e-3
-        pull = fit.live[:, 0, :, None] / apart**3
-        neighbour = torch.where(
-            n > 0, (context.results[:, None] @ pull) / (pull.sum(1, keepdim=True) + 1e-30), mean
-        )
-        nearness = (pull.sum(1, keepdim=True) + 1e-3).log() / 6
+        apart = fit.covariance_diagonal(fit.seen)[..., None] + fit.covariance_diagonal(side)[:, :, None]
+        pull = fit.live.mT / ((apart - 2 * cross).mean(1).clamp(min=0) + 1e-3) ** 3
+        nearness = pull.sum(1, keepdim=True)
+        neighbour = torch.where(n > 0, own.values.mT @ pull / (nearness + 1e-30), mean)
         # The more an action's own results say, the less the layers may move its prediction.
         tried = same(fit.seen.at.points, asked.points)[:, None] & fit.live[..., None]
         free = (1 - (variances * (tried / fit.errors[..., None]).sum(-2)).mean(1, keepdim=True)).clamp(0, 1)
 
-        gain = asked.shapes - context.past_best
-        lead = asked.shapes - context.at_best
-        votes = [
-            fit.attention @ part.mT
-            for part in (gain.clamp(min=0), torch.sigmoid(30 * gain), (5 * lead).asinh())
-        ]
+        # What trying each action next would have gained in the attended tasks.
+        gain = asked.shapes - context.past.best
+        lead = asked.shapes - context.past.values.take_along_dim(own.leader, 1) * (n > 0)
+        outlooks = gain.clamp(min=0), torch.sigmoid(30 * gain), (5 * lead).asinh()
+        votes = [fit.attention @ outlook.mT for outlook in outlooks]
         by_head = [
             ((means - best) / unit * 3).asinh(),
             ((means - best) / sds).asinh(),
@@ -208,9 +151,9 @@ class RecallNetwork(Network):
             (unit / self.memory.units[2]).log().clamp(-4, 4),
             best.clamp(-4, 4),
             mean.clamp(-4, 4),
-            ((best - context.mean[:, None]) / unit * 3).asinh() * (n > 0),
+            ((best - own.mean) / unit * 3).asinh() * (n > 0),
             ((neighbour - mean) / sd).asinh(),
-            nearness,
+            (nearness + 1e-3).log() / 6,
             2 * asked.novelty[:, None],
             1 - free,
         ]
@@ -220,13 +163,14 @@ class RecallNetwork(Network):
         hidden = self.embed(features.mT.clamp(-8, 8))
         for layer in self.layers:
             hidden = hidden + layer(hidden)
+        # For each component: its logit, shift and log sd, and how far it leans to each of the `options`.
         raw = self.read(hidden).unflatten(-1, (-1, means.shape[1] + 5)).double()
         options = (torch.cat([means, best.expand_as(mean), neighbour], 1) - mean).mT[:, :, None]
         mean, sd, free = mean.mT, sd.mT, free.mT
         shift = sd * raw[..., 1] + (
             raw[..., 3:] * (6 * sd[..., None]) * torch.tanh(options / (6 * sd[..., None]))
         ).sum(-1)
-        noise = (fit.size * fit.noise.sqrt()).log().mean(1, keepdim=True).exp()
+        noise = _geometric_mean(fit.size * fit.noise.sqrt())
         spread = sd * (free * raw[..., 2].clamp(-3.5, 3)).exp()
         return Marginals(raw[..., 0].log_softmax(-1), mean + free * shift, spread, noise.expand_as(spread))
 
@@ -255,14 +199,12 @@ class RecallNetwork(Network):
             context = self.encode(lesson.table[lesson.tried], lesson.moments, lesson.usable)
             marginals = self.decode(context, lesson.table[lesson.asked])
             law, truth = marginals.value(), lesson.truth
+            best = context.own.best * (context.own.n > 0)
             density = law.log_prob(truth)
-            # A censored likelihood is a proper score too.
-            below = (
-                law.log_weight + torch.special.log_ndtr((context.best[..., None] - law.loc) / law.scale)
-            ).logsumexp(-1)
-            tail = torch.where(truth > context.best, density, below)
-            ratio = (lesson.noise + 1e-9) / marginals.noise[:, 0, 0]
-            return -(density + _TAIL * tail).mean() + 0.1 * ratio.log().square().add(1).sqrt().mean()
+            below = law.log_weight + torch.special.log_ndtr((best - law.loc) / law.scale)
+            censored = torch.where(truth > best[..., 0], density, below.logsumexp(-1))  # a proper score too
+            noise_error = ((lesson.noise + 1e-9) / marginals.noise[:, 0, 0]).log()
+            return -(density + _TAIL * censored).mean() + 0.1 * (noise_error**2 + 1).sqrt().mean()
 
     def belief(self, space: Space, tasks: int | None) -> RecallBelief:
         assert isinstance(space, Features)
@@ -288,9 +230,5 @@ def _known(memory: Memory, rng: np.random.Generator) -> Tensor | None:
     return known if known.any() else None
 
 
-def _correlation(first: Tensor, second: Tensor, share: Tensor) -> Tensor:
-    """[tasks, past] of [tasks, n] with [tasks, n, past], each row weighted by its `share`."""
-    first = first - (share * first).sum(-1, keepdim=True)
-    second = second - share[:, None] @ second
-    norms = (share * first**2).sum(-1, keepdim=True) * (share[:, None] @ second**2)[:, 0]
-    return (((share * first)[:, None] @ second)[:, 0] / (norms + 1e-14).sqrt()).clamp(-1, 1)
+def _geometric_mean(by_head: Tensor) -> Tensor:
+    return by_head.log().mean(1, keepdim=True).exp()

@@ -61,7 +61,7 @@ class RecallBelief(FeatureBelief):
     def marginals(self, state: Tensor, action: Tensor) -> Marginals:
         network, context = self._network, self._context
         step = max(
-            1, _CHUNK // (self.size * (3 * context.results.shape[1] + sum(network.memory.shapes.shape)))
+            1, _CHUNK // (self.size * (3 * context.own.values.shape[1] + sum(network.memory.shapes.shape)))
         )
         law = Marginals.join([network.decode(context, self._recall(part)) for part in action.split(step, 1)])
         centre, spread = network.memory.units[:2].tolist()
