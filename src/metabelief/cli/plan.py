@@ -11,7 +11,7 @@ from metabelief.cli.settings import Choice, Command, Data, UserPath
 if TYPE_CHECKING:
     from metabelief.evaluation.report import Result
 
-_SIMULATION_ONLY = ("prior", "domain", "belief", "particles", "horizon", "discount", "episode")
+_SIMULATION_ONLY = ("prior", "domain", "belief", "particles", "device", "horizon", "discount", "episode")
 
 
 class Settings(Command):
@@ -30,6 +30,7 @@ class Settings(Command):
     )
     model: str | None = Field(None, description="a folder that train wrote, or a shipped model")
     particles: PositiveInt | None = Field(None, description="how many, with belief=particles")
+    device: str | None = Field(None, description="where the model runs: cpu or cuda")
     planner: Choice = Field(Choice(name="auto"), description="a built-in name or file.py:Class")
     horizon: PositiveInt | None = Field(None, description="steps in a task; by default the prior's")
     discount: Annotated[float, Field(ge=0, le=1)] | None = Field(None, description="by default the prior's")
@@ -45,6 +46,8 @@ class Settings(Command):
 
 def run(settings: Settings) -> None:
     result = _replay(settings, settings.data.path) if settings.data.path else _simulate(settings)
+    if settings.data.path:
+        print(result.metrics["about"])
     if "chosen" in result.metrics:
         print(f"auto chose {result.metrics['chosen']}")
     finish(settings, result)
@@ -67,7 +70,7 @@ def _simulate(settings: Settings) -> "Result":
     options = _given(settings, *_SIMULATION_ONLY, "model", "objective", "tasks", "seed")
     for name, make in {"prior": prior, "domain": domain}.items():
         if name in options:
-            options[name] = make(options[name].name, **options[name].settings)  # type: ignore[operator]
+            options[name] = make(options[name].name, **options[name].settings)
     if settings.batch:
         options["block"] = settings.batch
     return plan(planner=planner(settings.planner.name, **settings.planner.settings), **options)

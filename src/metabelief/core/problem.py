@@ -1,10 +1,11 @@
 """What an agent is told."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from metabelief.core.arrays import whole
+from metabelief.core.catalog import check_name
 from metabelief.core.limits import check_limit
 
 
@@ -34,6 +35,11 @@ class Problem:
     episode: int | None = None
     allowed: Any = None
     block: int = 1
+
+    def __new__(cls, **rules: Any) -> Self:
+        for name in rules:
+            check_name("rule", name, [rule.name for rule in fields(cls)])
+        return super().__new__(cls)
 
     def __post_init__(self) -> None:
         check_limit("horizon", whole("horizon", self.horizon))

@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -49,6 +49,7 @@ def plan(
     problem: Problem | None = None,
     tasks: int | None = None,
     particles: int | None = None,
+    device: str = "cpu",
     seed: int = 0,
     **rules: Any,
 ) -> Result:
@@ -62,16 +63,24 @@ def plan(
         problem: by default the prior's or the domain's. `rules`, such as `horizon=50`, override its parts.
         tasks: by default 200 from a prior, and 10 runs of a domain.
         particles: how many, with belief="particles".
+        device: where a model that this loads runs, such as "cuda". Planners run on the CPU.
     """
     whole("seed", seed, 0)
     if prior is not None and domain is not None:
         raise ValueError("give a prior or a domain, not both: a domain states its own prior")
     if isinstance(belief, Model):
         belief, model = "learned", belief
-    loaded = None if model is None else load(model)
+    loaded = None if model is None else load(model, device=device)
     fixed = None if domain is None else domains.domain(domain)
-    source = fixed.prior if fixed else _prior(prior, loaded)
-    problem = _problem(fixed or source, problem, rules)
+    if fixed:
+        source: priors.Prior = fixed.prior
+    elif prior is not None:
+        source = priors.prior(prior)
+    elif loaded:
+        source = prior_of(loaded)
+    else:
+        raise ValueError("plan needs a prior, a domain or a model")
+    problem = (fixed or source).problem(**rules) if problem is None else replace(problem, **rules)
     if fixed and problem.score_discount is None:
         problem = replace(problem, score_discount=fixed.score_discount)
     tasks = whole("tasks", (10 if fixed else 200) if tasks is None else tasks)
@@ -84,7 +93,7 @@ def plan(
         belief = "learned" if loaded or (not fixed and _shipped(source)) else _unlearned(source)
     if particles is not None and belief != "particles":
         raise ValueError("particles is the size of belief=particles, and applies to no other")
-    start = belief if isinstance(belief, Belief) else _belief(belief, source, loaded, particles, seed)
+    start = belief if isinstance(belief, Belief) else _belief(belief, source, loaded, particles, device, seed)
     if start.tasks is not None:
         raise ValueError(f"plan starts every task from one single belief; got a batch of {start.tasks}")
     if source.space.kind == "features":
@@ -106,22 +115,6 @@ def _outline(space: Space) -> dict[str, Any]:
     return space.to_json() | {"exchangeable": None}
 
 
-def _prior(prior: str | priors.Prior | None, model: Model | None) -> priors.Prior:
-    if prior is not None:
-        return priors.prior(prior)
-    if model is None:
-        raise ValueError("plan needs a prior, a domain or a model")
-    return prior_of(model)
-
-
-def _problem(
-    source: priors.Prior | domains.Domain, problem: Problem | None, rules: dict[str, Any]
-) -> Problem:
-    for name in rules:
-        catalog.check_name("argument or rule", name, [rule.name for rule in fields(Problem)])
-    return source.problem(**rules) if problem is None else replace(problem, **rules)
-
-
 def _shipped(prior: priors.Prior) -> bool:
     """Whether a shipped model was trained on this very prior, its number of arms aside."""
     if prior.name not in catalog.shipped_models():
@@ -138,7 +131,9 @@ def _unlearned(prior: priors.Prior) -> str:
     )
 
 
-def _belief(kind: str, prior: priors.Prior, model: Model | None, particles: int | None, seed: int) -> Belief:
+def _belief(
+    kind: str, prior: priors.Prior, model: Model | None, particles: int | None, device: str, seed: int
+) -> Belief:
     catalog.check_name("belief", kind, ("learned", "exact", "particles"))
     if kind != "learned" and model is not None:
         raise ValueError(f"belief={kind} uses no model; leave out one or the other")
@@ -158,7 +153,7 @@ def _belief(kind: str, prior: priors.Prior, model: Model | None, particles: int 
             f"the shipped {prior.name} model was trained with other settings: train one for these, use "
             f"belief=exact, or give model={prior.name} to use it all the same"
         )
-    return _learned(model or load(prior.name), prior)
+    return _learned(model or load(prior.name, device=device), prior)
 
 
 def _learned(model: Model, prior: priors.Prior) -> Belief:

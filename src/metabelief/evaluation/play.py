@@ -54,7 +54,8 @@ class Match:
                 [self._act(agent, belief, state[group], step) for agent, belief, group in parts]
             )
             seen, reward = self._step(truth, state, action, generator(self.seed, "noise", batch, step))
-            beliefs = [belief.absorb(seen[group]) for belief, group in zip(beliefs, groups, strict=True)]
+            shares = [seen[group] for group in groups] if len(groups) > 1 else [seen]
+            beliefs = [belief.absorb(part) for belief, part in zip(beliefs, shares, strict=True)]
             reached, weight = seen.next_state[:, 0].numpy(), problem.scored_with**step
             totals[0] += weight * reward
             totals[1] += weight * problem.block * knower.gap(state, action, step)

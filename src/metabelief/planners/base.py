@@ -30,7 +30,4 @@ class Planner(ABC):
 
 def planner(name: str | Planner, /, **settings: Any) -> Planner:
     """A built-in planner by name, or your own as `file.py:Class`. A Planner passes through."""
-    made = catalog.build("planner", name, **settings) if isinstance(name, str) else name
-    if not isinstance(made, Planner):
-        raise ValueError(f"{name} is not a planner: it must be a subclass of metabelief.Planner")
-    return made
+    return catalog.resolve("planner", Planner, name, settings)

@@ -12,6 +12,7 @@ import numpy as np
 from metabelief.core.arrays import whole
 from metabelief.core.compiled import compiled
 from metabelief.planners.agent import Turn, ValuePlanner
+from metabelief.planners.solve import elapsed
 
 _DEEPEST = 1024  # pulls of a Beta arm that are followed one by one
 _LEVELS = 256  # steps of the walk that stands for a normal arm's mean
@@ -139,18 +140,13 @@ def _node(index: int) -> float:
 
 
 @compiled
-def _elapsed(steps: float, discount: float) -> float:
-    return steps if discount == 1 else (1 - discount**steps) / (1 - discount)
-
-
-@compiled
 def _beta_lift(alpha: float, beta: float, steps: int, discount: float, block: int) -> float:
     levels = min(steps * block, _DEEPEST)
     weight, may_stop = np.zeros(levels + 1), np.ones(levels + 1, np.bool_)
     for level in range(levels):
         weight[level], may_stop[level] = discount ** (level // block), level % block == 0
     weight[levels] = max(
-        block * _elapsed(steps, discount) - weight.sum(), 0.0
+        block * elapsed(steps, discount) - weight.sum(), 0.0
     )  # pulls that teach nothing more
     if block > levels:  # the first block alone outlasts the tree
         weight[0], weight[levels] = weight[0] + block - levels, max(weight[levels] - block + levels, 0.0)
@@ -173,7 +169,7 @@ def _normal_lift(strength: float, steps: int, discount: float) -> float:
         pulls = steps if level == _LEVELS else min(math.ceil(strength * share / (1 - share)), steps)
         pulls = max(pulls, 1)
         weight[level], may_stop[level] = (
-            _elapsed(pulls, discount) - _elapsed(before, discount),
+            elapsed(pulls, discount) - elapsed(before, discount),
             pulls > before,
         )
         before = pulls

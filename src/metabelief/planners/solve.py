@@ -66,6 +66,12 @@ def solve(
 
 
 @compiled
+def elapsed(steps: float, discount: float) -> float:
+    """The discounted number of `steps`."""
+    return steps if discount == 1 else (1 - discount**steps) / (1 - discount)
+
+
+@compiled
 def induct(
     rules: Rules,
     chances: np.ndarray,
@@ -109,7 +115,7 @@ def induct(
             # MacQueen's bounds: each further sweep adds between `low` and `high`, discounted, to every state.
             spare, lift = now - step - layers, 0.0
             if one_episode and spare > 0 and (high - low) * discount <= slack:
-                weight = spare if discount == 1 else discount * (1 - discount**spare) / (1 - discount)
+                weight = discount * elapsed(spare, discount)
                 if (high - low) * weight <= slack or high - low <= 1e-15 * abs(total):
                     lift, now = weight * (low + high) / 2, now - spare
             for state in range(states):

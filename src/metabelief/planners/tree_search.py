@@ -14,6 +14,7 @@ import numpy as np
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from metabelief.beliefs.base import Belief
+from metabelief.core.compiled import compiled
 from metabelief.core.cores import cores, spread
 from metabelief.core.limits import LIMITS, check_limit
 from metabelief.core.once import once
@@ -24,7 +25,7 @@ from metabelief.planners.exploration_bonus import SCALE, ExplorationBonus, optim
 from metabelief.planners.leaf_policy import Leaf, elect
 from metabelief.planners.search_tree import BEST, SIMULATIONS, TRIALS, Tree, Trials, learn, plant
 from metabelief.planners.simulation import Start, next_round, run_trials, search, workspace
-from metabelief.planners.solve import Known, solve, stationary
+from metabelief.planners.solve import Known, elapsed, solve, stationary
 from metabelief.planners.urns import Urns, average, moments
 
 _SIMULATIONS = 400
@@ -132,11 +133,18 @@ class TreeSearch(ValuePlanner):
         return tree
 
 
+@compiled
+def _fade(discount: float, steps: int, depth: int) -> np.ndarray:
+    """[depth] the bonus at each step, as a share of the first's."""
+    logs = np.array([math.log(elapsed(steps - now, discount)) for now in range(depth)])
+    return logs / max(logs[0], 1e-300)
+
+
 class _Roots:
     """What the simulations of each task start from."""
 
     def __init__(self, planner: TreeSearch, turn: Turn, hasty: bool) -> None:
-        rules, problem, urns, step = turn.rules, turn.problem, turn.urns, turn.step
+        rules, urns, step = turn.rules, turn.urns, turn.step
         felt = (
             math.inf if rules.discount == 1 else math.log(_NEGLECTED) / math.log(max(rules.discount, 1e-300))
         )
@@ -144,9 +152,7 @@ class _Roots:
         self.turn, self.hope = turn, optimism(turn, planner.bonus)
         self.plain, self.hopeful, parts = self.hope.plain, self.hope.hopeful, self.hope.parts
         self.q = turn.solve("hopeful", self.hopeful).q if stationary(rules, step + self.depth) else None
-        left = rules.horizon - step - np.arange(self.depth, dtype=float)
-        weights = left if rules.discount == 1 else (1 - rules.discount**left) / (1 - rules.discount)
-        self.fade = np.log(weights) / max(math.log(problem.weight(step)), 1e-300)
+        self.fade = _fade(rules.discount, rules.horizon - step, self.depth)
         self.expected, doubt = average(urns, parts.mean), average(urns, parts.doubt)
         noise = average(urns, parts.noise)
         self.strength = np.divide(noise, doubt, out=np.full_like(doubt, 1e15), where=doubt > 0).clip(

@@ -53,7 +53,10 @@ class UrnReader:
         return Urns(np.ascontiguousarray(np.exp(mixture.log_weight.numpy())), *moves, *pays)
 
     def _part(self, name: str, law: Law, seen: Tensor) -> tuple[np.ndarray, np.ndarray]:
-        last, counts = self._last.get(name), seen.contiguous().numpy()
+        last = self._last.get(name)
+        if last and last[0] is law.params and isinstance(law.family, Known):
+            return last[2:]
+        counts = seen.contiguous().numpy()
         if last is None or last[0] is not law.params or last[1].shape != counts.shape:
             params = law.family.condition(law.params, seen[:, :, None])
             chance, strength = (
@@ -62,8 +65,11 @@ class UrnReader:
         else:
             _, before, chance, strength = last
             task, row = _changed(before, counts)
-            if len(task) and not isinstance(law.family, Known):
-                params = law.at(torch.from_numpy(task), torch.from_numpy(row), seen)
+            if len(task):
+                prior = np.broadcast_to(law.params.numpy(), (*counts.shape[:2], *law.params.shape[2:]))
+                params = law.family.condition(
+                    *map(torch.from_numpy, (prior[task, row], counts[task, row, None]))
+                )
                 chance[task, row], strength[task, row] = (part.numpy() for part in _urn(law.family, params))
         self._last[name] = (law.params, counts, chance, strength)
         return chance, strength
@@ -168,7 +174,7 @@ def _moments(urns: Urns, rules: Rules, ahead: np.ndarray, table: np.ndarray) -> 
 
 def average(urns: Urns, table: np.ndarray) -> np.ndarray:
     """[tasks, inputs] the mean over components of [tasks, inputs, components]."""
-    return np.einsum("tic,tc->ti", table, urns.weight)
+    return table[..., 0] if table.shape[-1] == 1 else np.einsum("tic,tc->ti", table, urns.weight)
 
 
 def mean_world(urns: Urns, rules: Rules) -> solve.Known:
