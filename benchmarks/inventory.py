@@ -4,6 +4,7 @@ python benchmarks/inventory.py --model inventory    # trains there first, unless
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -17,6 +18,7 @@ from metabelief.cli.output import show
 from metabelief.evaluation.statistics import mean_se
 
 PRIOR = f"{Path(__file__).parents[1] / 'data_gen' / 'inventory.py'}:Inventory"
+RIVAL_PLANNERS = ("greedy", "thompson", "exploration_bonus", "value_of_information")  # each gets its best
 
 
 def independent_rows(prior: mb.Prior) -> dict[str, mb.Belief]:
@@ -32,35 +34,32 @@ def independent_rows(prior: mb.Prior) -> dict[str, mb.Belief]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", type=Path, required=True)
-    parser.add_argument("--steps", type=int, default=1500, help="of training")
-    parser.add_argument("--planners", nargs="+", default=["auto", "greedy", "thompson"])
-    parser.add_argument("--tasks", type=int, default=2000)
+    parser.add_argument("--steps", type=int, default=400, help="of training")
+    parser.add_argument("--planner", default="greedy", help="for the learned and the particle beliefs")
+    parser.add_argument("--tasks", type=int, default=400)
     parser.add_argument("--seed", type=int, default=2027)
     given = parser.parse_args()
     prior = mb.prior(PRIOR)
     model = mb.train(prior, steps=given.steps, out=given.model)
+    play, rivals = partial(regrets, prior, tasks=given.tasks, seed=given.seed), independent_rows(prior)
     beliefs = {f"{size} particles": mb.particle_belief(prior, particles=size) for size in (8192, 2048)}
-    beliefs |= {"learned": model.belief()} | independent_rows(prior)
-    shared = {"tasks": given.tasks, "seed": given.seed}
-    random = regrets(prior, belief=beliefs["Dirichlet(1)"], planner="random", **shared)
-    print("random play: regret {:.2f} ± {:.2f}".format(*mean_se(random)))
-    for planner in given.planners:
-        lost = {name: regrets(prior, belief=one, planner=planner, **shared) for name, one in beliefs.items()}
-        rows = []
-        for name, regret in lost.items():
-            kept = ratio(random - regret, random - lost["8192 particles"])
-            rows.append(
-                [
-                    name,
-                    *map(float, mean_se(regret)),
-                    100 * kept[0],
-                    100 * kept[1],
-                    *ratio(lost["learned"], regret),
-                ]
-            )
-        print(planner)
-        columns = ["belief", "regret", "± regret", "gain kept %", "± kept", "learned / this", "± ratio"]
-        show(pd.DataFrame(rows, columns=columns))
+    beliefs["learned"] = model.belief()
+    lost = {
+        name: (given.planner, play(belief=belief, planner=given.planner)) for name, belief in beliefs.items()
+    }
+    for name, belief in rivals.items():
+        tried = [
+            (planner, play(belief=belief, planner=planner)) for planner in {given.planner, *RIVAL_PLANNERS}
+        ]
+        lost[name] = min(tried, key=lambda pair: pair[1].mean())
+    random = play(belief=rivals["Dirichlet(1)"], planner="random")
+    rows = []
+    for name, (planner, regret) in (lost | {"none": ("random", random)}).items():
+        kept, error = ratio(random - regret, random - lost["8192 particles"][1])
+        against = ratio(lost["learned"][1], regret)
+        rows.append([name, planner, *map(float, mean_se(regret)), 100 * kept, 100 * error, *against])
+    columns = ["belief", "planner", "regret", "± regret", "kept %", "± kept", "learned / this", "± ratio"]
+    show(pd.DataFrame(rows, columns=columns))
 
 
 if __name__ == "__main__":
