@@ -81,7 +81,7 @@ def dropout_bald(pool, classes, rate):
 
     def fit(chosen, labels):
         rows, labels = torch.tensor(pool[chosen]).float(), torch.tensor(labels)
-        for _ in range(200 if len(chosen) in BUDGETS else 40):  # each fit goes on from the last
+        for _ in range(150 if len(chosen) in BUDGETS else 25):  # each fit goes on from the last
             optimiser.zero_grad()
             torch.nn.functional.cross_entropy(head(body(rows)), labels).backward()
             optimiser.step()

@@ -4,5 +4,5 @@ heads: 6
 layers: 4
 width: 48
 neighbours: 0
-rows: 100
+rows: 80
 adaptive: 0.75

@@ -1,6 +1,7 @@
 _target_: metabelief.model.features.FeatureNetwork
 _about_: the same with few heads and long histories, for contextual bandits
-heads: 2
+heads: 1
 layers: 0
 neighbours: 0
 rows: 128
+strays: 0

@@ -1,4 +1,8 @@
 _target_: metabelief.model.features.FeatureNetwork
-_about_: the same without the components that copy from neighbours
+_about_: the same with plain RBF heads, for priors over smooth functions
+heads: 6
 neighbours: 0
+rows: 56
 adaptive: 0.3
+strays: 0.005
+plain: true

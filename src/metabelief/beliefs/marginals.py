@@ -80,8 +80,8 @@ class Marginals:
         return NormalMixture(self.log_weight, self.mean, torch.hypot(self.sd, self.noise), self.warp)
 
     def cpu(self) -> Self:
-        parts = (part.cpu() for part in (self.log_weight, self.mean, self.sd, self.noise))
-        return type(self)(*parts, warp=self.warp and self.warp.map(Tensor.cpu))  # type: ignore[misc]
+        warp = self.warp and self.warp.map(Tensor.cpu)
+        return type(self)(self.log_weight.cpu(), self.mean.cpu(), self.sd.cpu(), self.noise.cpu(), warp)
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
@@ -96,7 +96,7 @@ class Marginals:
 class NormalMixture(Distribution):
     """A mixture, along the last axis, of normals that may each be warped."""
 
-    arg_constraints: ClassVar[dict[str, Any]] = {}  # type: ignore[misc]
+    arg_constraints: ClassVar[dict[str, Any]] = {}
     support = constraints.real
 
     def __init__(self, log_weight: Tensor, loc: Tensor, scale: Tensor, warp: Warp | None = None) -> None:

@@ -143,6 +143,13 @@ class Features(Space):
         return columns | {name: part.expand(*shape, -1) for name, part in vectors.items()}
 
 
+def log_uniform(
+    low: float, high: float, shape: int | tuple[int, ...], rng: np.random.Generator
+) -> np.ndarray:
+    """Scales, such as lengths in a space, with as many at each order of magnitude."""
+    return np.exp(rng.uniform(np.log(low), np.log(high), shape))
+
+
 def _vectors(name: str, value: Tensor, width: int) -> Tensor:
     """`value` with its features on the last axis. With one feature, a flat list is a list of points."""
     if value.shape == (0,) or (width == 1 and value.ndim <= 1 and value.shape != (1,)):

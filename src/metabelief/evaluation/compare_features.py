@@ -22,6 +22,7 @@ from metabelief.model.model import Model
 from metabelief.planners.base import planner
 from metabelief.priors.base import Prior
 from metabelief.priors.features import FeaturePrior, feature_prior
+from metabelief.priors.particles import particle_belief
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -41,15 +42,11 @@ def compare_features(
     lengths: Sequence[int] = (3, 10, 25, 50),
     horizon: int | None = None,
 ) -> Result:
-    if reference == "particles":
-        raise ValueError(
-            "particles are for bandits and MDPs; with continuous inputs, use reference=exact or none"
-        )
     source, lengths = feature_prior(prior), sorted({whole("a length", length, least=0) for length in lengths})
     if not lengths:
         raise ValueError("lengths must be a list of numbers")
     check_limit("observations", lengths[-1] + JOINT_STEPS)
-    beliefs = _beliefs(model, source, reference)
+    beliefs = _beliefs(model, source, reference, seed)
     rows = []
     for length in lengths:
         for first in range(0, tasks, _TOGETHER):
@@ -72,27 +69,32 @@ def compare_features(
         "reference": reference,
         "tasks": tasks,
     }
-    values = pd.DataFrame(rows, columns=["measure", "belief", "length", "task", "value"])
-    result = comparison(values, pd.DataFrame(regrets), facts | {"horizon": problem.horizon, "seed": seed})
-    if source.space.max_inputs and model.space.max_inputs:
+    table = pd.DataFrame(rows, columns=["measure", "belief", "length", "task", "value"])
+    result = comparison(table, pd.DataFrame(regrets), facts | {"horizon": problem.horizon, "seed": seed})
+    if source.space.max_inputs and beliefs["learned"].space.max_inputs:
         source = source.resized(inputs=1)
     if source.space.contexts or (source.space.inputs == 1 and not any(source.space.levels)):
         note = "Means with 90% intervals, on fresh tasks. The dotted line is the truth."
         result.report.figure(
-            "Posteriors", partial(draw_posteriors, source, _beliefs(model, source, reference), seed), note
+            "Posteriors",
+            partial(draw_posteriors, source, _beliefs(model, source, reference, seed), seed),
+            note,
         )
         result.report.sections.insert(1, result.report.sections.pop())
     return result
 
 
-def _beliefs(model: Model, prior: FeaturePrior, reference: str) -> dict[str, Any]:
+def _beliefs(model: Model, prior: FeaturePrior, reference: str, seed: int) -> dict[str, Any]:
     space = prior.space
     sizes: dict[str, Any] = (
         {"actions": space.actions} if space.actions else {"inputs": space.inputs, "levels": space.levels}
     )
     learned: Any = model.belief(**sizes, classes=space.classes)
     check_fits(learned.space, prior)
-    return {"learned": learned} | ({"exact": prior.exact_belief()} if reference == "exact" else {})
+    if reference == "none":
+        return {"learned": learned}
+    truth = prior.exact_belief() if reference == "exact" else particle_belief(prior, seed=seed)
+    return {"learned": learned, reference: truth}
 
 
 def _measure(
@@ -117,17 +119,21 @@ def _measure(
         yield "joint_log_loss", name, total / JOINT_STEPS
     shuffled = blank.absorb(drawn.seen[:, rng.permutation(drawn.seen.rows)])
     yield "order", "learned", _divergence(_law(beliefs["learned"], inputs), _law(shuffled, inputs))
+    reference = next((name for name in beliefs if name != "learned"), None)
+    if reference:
+        yield "kl", "learned", _divergence(_law(beliefs[reference], inputs), _law(beliefs["learned"], inputs))
+        if hasattr(cloud := beliefs[reference], "effective_particles"):
+            yield "effective_particles", reference, cloud.effective_particles
     if classes:
         return
     values = {name: belief.marginals(*inputs).value() for name, belief in beliefs.items()}
     for name, value in values.items():
         yield "coverage", name, ((value.cdf(drawn.mean) - 0.5).abs() < 0.45).double().mean(1)
-    if "exact" in beliefs:
-        learned, exact = values["learned"], values["exact"]
-        yield "kl", "learned", _divergence(_law(beliefs["exact"], inputs), _law(beliefs["learned"], inputs))
+    if reference:
+        learned, exact = values["learned"], values[reference]
         yield "mean_error", "learned", ((learned.mean - exact.mean).square() / exact.variance).mean(1)
         yield "sd_ratio", "learned", (learned.stddev / exact.stddev).median(1).values
-        truth = _chance_best(beliefs["exact"], inputs, rng)
+        truth = _chance_best(beliefs[reference], inputs, rng)
         for name, belief in beliefs.items():
             yield "best_arm_error", name, (_chance_best(belief, inputs, rng) - truth).abs().sum(1) / 2
 
@@ -159,7 +165,8 @@ def draw_posteriors(prior: FeaturePrior, beliefs: dict[str, FeatureBelief], seed
     from matplotlib.figure import Figure
 
     space, figure = prior.space, Figure(figsize=(5, 5.4), layout="constrained")
-    line = torch.linspace(*((-1, 1) if space.contexts else space.bounds), 200).double()
+    low, high = (-1.0, 1.0) if space.contexts else space.bounds
+    line = torch.linspace(low, high, 200).double()
     state, action = line.new_zeros(1, 200, space.contexts), line.new_zeros(1, 200, space.inputs)
     (state if space.contexts else action)[0, :, 0] = line
     for axes, length in zip(figure.subplots(3, sharex=True), (3, 8, 20), strict=True):
@@ -171,11 +178,11 @@ def draw_posteriors(prior: FeaturePrior, beliefs: dict[str, FeatureBelief], seed
         )
         truth = prior.mean_reward(task, state.numpy(), action.numpy())[0]
         axes.plot(line, truth[:, 0] if space.classes else truth, ":", color="black", linewidth=0.9)
-        for name, colour in (("exact", "#d55e00"), ("learned", "#0072b2")):
-            if name in beliefs:
-                mean, low, high = _band(beliefs[name].absorb(seen), (state, action), rng)
-                axes.plot(line, mean, color=colour, label=name, linewidth=2.5 if name == "exact" else 1.2)
-                axes.fill_between(line, low, high, color=colour, alpha=0.2, linewidth=0)
+        for name in reversed(beliefs):
+            colour = "#0072b2" if name == "learned" else "#d55e00"
+            mean, below, above = _band(beliefs[name].absorb(seen), (state, action), rng)
+            axes.plot(line, mean, color=colour, label=name, linewidth=1.2 if name == "learned" else 2.5)
+            axes.fill_between(line, below, above, color=colour, alpha=0.2, linewidth=0)
         if not space.contexts:
             axes.plot(seen.action[0], (seen.reward[0] == 0) if space.classes else seen.reward[0], "k.")
         axes.set(

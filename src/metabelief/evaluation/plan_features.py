@@ -65,9 +65,16 @@ def plan_features(
     )
     began, game = time.process_time(), partial(_play, source, belief, planner, problem, marks, seed, tasks)
     games, logs, choices = zip(*spread(game, range(0, tasks, _TOGETHER)), strict=True)
+    kind = (
+        "learned"
+        if hasattr(belief, "network")
+        else "particles"
+        if hasattr(belief, "effective_particles")
+        else "exact"
+    )
     about: dict[str, Any] = {
         "prior": prior.name,
-        "belief": "learned" if hasattr(belief, "network") else "exact",
+        "belief": kind,
     }
     about |= {"planner": getattr(planner, "origin", {}).get("name", type(planner).__name__)}
     about |= {"chosen": choices[0]} if choices[0] else {}

@@ -3,13 +3,13 @@
 Behaviour reads the outcomes that the history shows, and never the task.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from metabelief.core.features import Features
+from metabelief.core.features import Features, log_uniform
 from metabelief.core.history import History
 from metabelief.priors.base import Prior, Tasks
 from metabelief.priors.features import FeaturePrior, feature_prior
@@ -57,7 +57,28 @@ def lesson(
         for part in (state[:, rows:], action[:, rows:], outcome, mean[:, rows:])
     )
     seen = History(states, actions, rewards, torch.zeros_like(counts).long(), counts)
-    return Lesson(seen, *future, levels=torch.tensor(prior.space.levels))  # type: ignore[misc, call-arg]
+    return Lesson(seen, *future, levels=torch.tensor(prior.space.levels))  # type: ignore[misc]
+
+
+def with_strays(drawn: Lesson, share: float, rng: np.random.Generator) -> Lesson:
+    """A `share` of the tasks with their real outcomes stretched, shifted and made noisier than the prior says."""
+    seen, each = drawn.seen, (len(drawn.mean), 1)
+    stray, sd = rng.random(each) < share, drawn.outcome.std(correction=0).item()
+    stretch = torch.from_numpy(np.where(stray, log_uniform(0.3, 10, each, rng), 1))
+    shift = stretch * torch.from_numpy(
+        stray * sd * log_uniform(0.1, 10, each, rng) * rng.standard_normal(each)
+    )
+    noise = stretch * torch.from_numpy(stray * sd * log_uniform(0.05, 3, each, rng))
+    reward, outcome = (
+        stretch * part + shift + noise * torch.from_numpy(rng.standard_normal(part.shape))
+        for part in (seen.reward, drawn.outcome)
+    )
+    return replace(
+        drawn,
+        seen=replace(seen, reward=reward * seen.count),
+        outcome=outcome,
+        mean=stretch * drawn.mean + shift,
+    )
 
 
 def _rounds(rows: int, total: int) -> list[slice]:
@@ -95,7 +116,7 @@ def _move(
     space: Features, fresh: np.ndarray, near: np.ndarray, zeal: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     (low, high), numeric, each = space.bounds, np.array(space.levels) == 0, (*fresh.shape[:2], 1)
-    radius = (high - low) * np.exp(rng.uniform(np.log(0.01), np.log(0.4), each)) * (rng.random(each) > 0.03)
+    radius = (high - low) * log_uniform(0.01, 0.4, each, rng) * (rng.random(each) > 0.03)
     nudged = np.clip(near + radius * rng.standard_normal(near.shape), low, high)
     local = np.where(numeric, nudged, np.where(rng.random(near.shape) < 0.3, fresh, near))
     outward = numeric & (rng.random(near.shape) < zeal[..., None] * rng.random(each) ** 2)

@@ -16,7 +16,7 @@ from metabelief.beliefs.marginals import Labels, Marginals, Warp
 from metabelief.core.features import Features
 from metabelief.core.history import History
 from metabelief.core.space import Space
-from metabelief.histories.features import LABELS, Lesson, lesson
+from metabelief.histories.features import LABELS, Lesson, lesson, with_strays
 from metabelief.model.kernel import DIALS, Columns, Kernel
 from metabelief.model.network import Network
 from metabelief.model.readouts import LabelReadout, RealReadout
@@ -55,6 +55,9 @@ class FeatureNetwork(Network):
     neighbours: rows that softmax components may copy from; not for classes or scale-free outcomes.
     rows, targets: the longest training context, and the queries that score each.
     adaptive: the share of training histories whose inputs follow the outcomes.
+    strays: the share of training tasks that are distorted, so that data can overrule a wrong prior.
+    plain: heads have only a reach, a signal and a noise, without the rough and the trend terms.
+    shortcut: differentiate only the last round of regressions. A step takes half as long, but is biased.
     """
 
     batch_size, lr = 32, 4e-3
@@ -69,13 +72,17 @@ class FeatureNetwork(Network):
         rows: Annotated[int, Field(ge=4)] = 64,
         targets: PositiveInt = 32,
         adaptive: Annotated[float, Field(ge=0, le=1)] = 0.5,
+        strays: Annotated[float, Field(ge=0, le=1)] = 0.02,
+        plain: bool = False,
+        shortcut: bool = False,
     ) -> None:
         super().__init__()
         if not isinstance(space, Features):
             raise ValueError("this network is for feature vectors, and the prior is tabular")
         self.rows, self.targets, self.adaptive, self.space = rows, targets, adaptive, space
+        self.strays, self.plain, self.shortcut = strays, plain, shortcut
         named = space.max_inputs is None
-        self.tuner = Tuner(heads, layers, width, 32, named * (space.contexts + space.inputs))
+        self.tuner = Tuner(heads, layers, width, 32, named * (space.contexts + space.inputs), plain)
         place = named * (space.contexts + space.levels.count(0))
         self.readout = (
             LabelReadout(32)
@@ -95,9 +102,10 @@ class FeatureNetwork(Network):
 
     def tables(self) -> list[nn.Parameter]:
         return [
-            self.tuner.start,
-            *([self.readout.copier.noise] if getattr(self.readout, "copier", None) else []),
-        ]  # type: ignore[union-attr, list-item]
+            value
+            for name, value in self.named_parameters()
+            if name.endswith((".start", ".nudges", ".noise", "trust"))
+        ]
 
     def read_outs(self) -> list[Tensor]:
         return [self.get_parameter("tuner.close.4.weight")]
@@ -106,7 +114,9 @@ class FeatureNetwork(Network):
         longest = round(4 + (self.rows - 4) * rng.random() ** 1.5)
         shortest = longest // 2 if longest > 12 else 2 * self.space.scale_free
         lengths = np.r_[longest, rng.integers(shortest, longest + 1, size - 1)]
-        yield lesson(feature_prior(prior).varied(rng), lengths, self.targets, rng, adaptive=self.adaptive)
+        drawn = lesson(feature_prior(prior).varied(rng), lengths, self.targets, rng, adaptive=self.adaptive)
+        free = self.space.scale_free or self.space.classes
+        yield drawn if free else with_strays(drawn, self.strays, rng)
 
     def loss(self, lesson: Lesson) -> Tensor:
         classes = lesson.outcome.shape[-1] if self.space.classes else 0
@@ -173,17 +183,21 @@ class FeatureNetwork(Network):
         raw, outputs, extent = self._rows(space, history, zero, zero + 1), zero[:, 0, 0] + 1, None
         if space.classes:
             seen = (raw.outcome.sum(1, keepdim=True) > 0).double()
-            centre, unit = seen / seen.sum(-1, keepdim=True).clamp(min=1), zero + 0.5
+            centre, unit = seen / seen.sum(-1, keepdim=True).clamp(min=2), zero + 0.5
             outputs = (seen.sum((1, 2)) - 1).clamp(min=1)
         elif space.scale_free:
             centre, unit, extent = _standardise(raw)
         else:
             centre, unit = (zero + part for part in self.get_buffer("outcome_scale"))
         rows = replace(raw, outcome=(raw.outcome - centre) / unit * (raw.count[..., None] > 0))
-        columns, sample = _columns(space, self.device), _thinned(rows)
+        columns, sample = (
+            _columns(space, self.device, curved=not (space.classes or self.plain)),
+            _thinned(rows),
+        )
         dials, log_prior, summary = self.tuner(
             self._facts(space, columns, sample),
             lambda dials: Heads.fit(Kernel(columns, dials), extent, outputs, sample),
+            self.shortcut,
         )
         if rows.count.shape[1] > ENSEMBLE_ROWS:
             best = (
@@ -234,23 +248,18 @@ class FeatureNetwork(Network):
         return Marginals(law.log_weight, centre + unit * law.mean, size * law.sd, size * law.noise, warp)
 
 
-def _columns(space: Features, device: torch.device) -> Columns:
+def _columns(space: Features, device: torch.device, *, curved: bool) -> Columns:
     levels = (0,) * space.contexts + space.levels
     owners = [index for index, level in enumerate(levels) if not level]
     owners += [index for index, level in enumerate(levels) for _ in range(level)]
     owner = torch.eye(len(levels), dtype=torch.float64)[owners].to(device)
-    return Columns(levels.count(0), owner, curved=not space.classes)
-
-
-def _scramble(points: Tensor) -> Tensor:
-    """[tasks, rows] a number for each point that has nothing to do with the order of the rows."""
-    return torch.sin(1e3 * points @ torch.arange(2, points.shape[-1] + 2).to(points).sqrt() + 1)
+    return Columns(levels.count(0), owner, curved)
 
 
 def _thinned(rows: Rows) -> Rows:
     if rows.count.shape[1] <= TUNED_ROWS:
         return rows
-    rank = _scramble(torch.cat([rows.points, (64 * rows.outcome).round()], -1)) + 4 * (rows.count == 0)
+    rank = rows.lots() + 4 * (rows.count == 0)
     return rows[torch.arange(len(rank), device=rank.device)[:, None], rank.argsort(-1)[:, :TUNED_ROWS]]
 
 
@@ -270,7 +279,7 @@ def _standardise(rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
     largest = gap.abs().amax(1, keepdim=True)
     sd = largest * (share * (gap / largest).square()).sum(1, keepdim=True).sqrt()
     unit = torch.where(largest > 0, sd, torch.where(centre == 0, 1, centre))
-    skew = share * ((gap / unit) ** 3 + 1e-3 * gap / unit * F.pad(_scramble(rows.points), (0, 1)))
+    skew = share * ((gap / unit) ** 3 + 1e-3 * gap / unit * F.pad(rows.lots(outcomes=False), (0, 1)))
     unit = torch.where(skew.sum(1, keepdim=True) < 0, -unit, unit)
     low, high = (gap / unit).aminmax(dim=1)
     return centre[..., None], unit[..., None], torch.stack([low, torch.where(high > low, high - low, 1)], -1)

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from metabelief.beliefs.marginals import Labels, Marginals
-from metabelief.model.ridge import Heads
+from metabelief.model.ridge import Heads, Rows
 from metabelief.model.tuner import perceptron
 
 _COPIES = 3  # components that copy from neighbours
@@ -39,7 +39,7 @@ class RealReadout(nn.Module):
         parts = [log_weight + favour, mean + sd * shift, sd * stretch.exp(), noise.expand_as(sd)]
         parts = [part.mT for part in parts]
         if self.copier:
-            copied = self.copier(heads, log_weight, points, centre[:, 0], typical[:, 0])
+            copied = self.copier(heads, log_weight, points, typical[:, 0])
             parts = [torch.cat(pair, -1) for pair in zip(parts, copied, strict=True)]
         warp = heads.warp()
         return Marginals(
@@ -57,45 +57,39 @@ class Copier(nn.Module):
         self.liking = nn.Parameter(3 * torch.eye(_COPIES, neighbours))
         self.noise = nn.Parameter(torch.tensor(-2.5))
 
-    def forward(
-        self, heads: Heads, log_weight: Tensor, points: Tensor, centre: Tensor, log_sd: Tensor
-    ) -> list[Tensor]:
-        sharpness = (log_weight.exp() * heads.kernel.sharpness).sum(1, keepdim=True).detach()
-        scale, spare = (sharpness / sharpness.mean(-1, keepdim=True)).sqrt(), self.neighbours
-        seen, points = F.pad(heads.rows.points, (0, 0, 0, spare)) * scale, points * scale
-        shown, outcomes = (
-            F.pad(heads.rows.count, (0, spare)) > 0,
-            F.pad(heads.rows.outcome[..., 0], (0, spare)),
+    def forward(self, heads: Heads, log_weight: Tensor, points: Tensor, log_sd: Tensor) -> list[Tensor]:
+        weight, rows = log_weight.exp(), heads.rows
+        real, gap, outcome = self._nearest(
+            rows, (weight * heads.kernel.sharpness).sum(1, keepdim=True), points
         )
-        nearest = (
-            (torch.cdist(points.detach(), seen) + _FAR * ~shown[:, None]).topk(spare, largest=False).indices
-        )
-        place = torch.arange(len(seen), device=seen.device)[:, None, None], nearest
-        real, gap = shown[place], seen[place] - points[:, :, None]
-        outcome, length = outcomes[place] * real, (gap.square().sum(-1) + 1e-8).sqrt()
+        length = (gap.square().sum(-1) + 1e-8).sqrt()
         side = (gap * gap[:, :, :1]).sum(-1) / (length * length[..., :1])
-        jump = ((outcome - outcome[..., :1]).abs() + 0.02).log()
-        rise = (outcome.diff(prepend=outcome[..., :1]).abs() + 0.02).log()
-        near = torch.stack(
-            [length.log() / 2 + 1, side, jump / 2, rise / 2, outcome, torch.ones_like(side)], -1
+        changes = outcome - outcome[..., :1], outcome.diff(prepend=outcome[..., :1])
+        near = [length.log() / 2 + 1, side, *((change.abs() + 0.02).log() / 2 for change in changes), outcome]
+        facts = torch.stack([*near, torch.ones_like(side)], -1) * real[..., None]
+        size, noise = (
+            (rows.count > 0).sum(-1, keepdim=True).clamp(max=64),
+            (weight * heads.kernel.noise.log()).sum(1),
         )
         overall = torch.stack(
-            [
-                centre,
-                log_sd / 3,
-                heads.rows.count.sum(-1, keepdim=True).clamp(max=100).log1p().expand_as(centre) / 3,
-            ],
-            -1,
+            torch.broadcast_tensors(noise / 4 + 1, log_sd / 3, size.double().log1p() / 3), -1
         )
-        answer = self.attend(torch.cat([(near * real[..., None]).flatten(2), overall], -1).float())
+        answer = self.attend(torch.cat([facts.flatten(2), overall], -1).float())
         answer = answer.double().unflatten(-1, (_COPIES, -1))
         attention = (answer[..., 2:] + self.liking - _FAR * ~real[:, :, None]).softmax(-1)
         mean, order = (attention @ outcome[..., None])[..., 0].sort(-1)  # in order, so that worlds jump once
-        favour, sd = (
-            answer[..., 0].gather(-1, order) - 2,
-            (answer[..., 1].gather(-1, order) - 2).clamp(-9, 3).exp(),
-        )
-        return [favour, mean, sd, self.noise.double().exp().expand_as(sd)]
+        favour, log_spread = (answer[..., part].gather(-1, order) - 2 for part in (0, 1))
+        return [favour, mean, log_spread.clamp(-9, 3).exp(), self.noise.double().exp().expand_as(mean)]
+
+    def _nearest(self, rows: Rows, sharpness: Tensor, points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """[tasks, queries, neighbours, ...] whether each exists, the way to it, and its outcome."""
+        scale, spare = (sharpness / sharpness.mean(-1, keepdim=True)).sqrt().detach(), (0, self.neighbours)
+        seen, points = F.pad(rows.points, (0, 0, *spare)) * scale, points * scale
+        shown, outcomes = F.pad(rows.count, spare) > 0, F.pad(rows.outcome[..., 0], spare)
+        rank = 1e-7 * F.pad(rows.lots(), spare) + _FAR * ~shown  # ties must not go by the order of the rows
+        nearest = (torch.cdist(points.detach(), seen) + rank[:, None]).topk(spare[1], largest=False).indices
+        place = torch.arange(len(seen), device=seen.device)[:, None, None], nearest
+        return shown[place], seen[place] - points[:, :, None], outcomes[place] * shown[place]
 
 
 class LabelReadout(nn.Module):

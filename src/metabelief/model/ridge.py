@@ -25,6 +25,11 @@ class Rows:
     def __getitem__(self, index: object) -> Self:
         return type(self)(self.points[index], self.outcome[index], self.count[index])  # type: ignore[index]
 
+    def lots(self, *, outcomes: bool = True) -> Tensor:
+        """[tasks, rows] a number from −1 to 1 for each row, as good as random, that its place does not affect."""
+        parts = torch.cat([self.points, (4096 * self.outcome).round()], -1) if outcomes else self.points
+        return torch.sin(1e3 * parts @ torch.arange(2, parts.shape[-1] + 2).to(parts).sqrt() + 1)
+
     def extend(self, later: Self) -> Self:
         pairs = zip(vars(self).values(), vars(later).values(), strict=True)
         return type(self)(*(torch.cat(pair, 1) for pair in pairs))

@@ -7,6 +7,8 @@ for it and a nudge that spreads the heads over the posterior; one Newton step th
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -20,7 +22,8 @@ FACTS = 6  # numbers that describe an input and the context's size
 _START = torch.tensor([-1.2, -0.3, -2.5, -1.5, -0.7, -1.5, -2.0, -1.5, -2.0, -2.5, -1.0])
 _LOWEST = torch.tensor([-5.5, *[-9.0] * (DIALS - 2), -9.2, -5.0])
 _HIGHEST = torch.tensor([5.0, *[5.0] * (DIALS - 2), 2.0, 9.0])
-_LONGEST_STEP = 2.0
+_OFF = -9.0
+_LONGEST_STEP, _DAMPING = 2.0, 0.03
 
 
 def perceptron(inputs: int, width: int, outputs: int) -> nn.Sequential:
@@ -32,7 +35,9 @@ def perceptron(inputs: int, width: int, outputs: int) -> nn.Sequential:
 
 
 class Tuner(nn.Module):
-    def __init__(self, heads: int, layers: int, width: int, summary: int, named_inputs: int) -> None:
+    def __init__(
+        self, heads: int, layers: int, width: int, summary: int, named_inputs: int, plain: bool
+    ) -> None:
         super().__init__()
         self.roles = nn.Parameter(0.5 * torch.randn(heads, 1 + DIALS, width))
         self.names = nn.Parameter(torch.zeros(max(named_inputs, 1), width))
@@ -43,14 +48,21 @@ class Tuner(nn.Module):
         self.open = perceptron(width, width, 1)
         self.read = nn.ModuleList(nn.Linear(7, width) for _ in range(layers))
         self.blocks = nn.ModuleList(Block(width, 2) for _ in range(layers))
-        self.answer = nn.ModuleList(nn.Linear(width, 4) for _ in range(layers))
+        self.answer = nn.ModuleList(nn.Linear(width, 5) for _ in range(layers))
         for parameter in self.answer.parameters():
             nn.init.zeros_(parameter)
+        spreads = torch.randn(layers, heads, 1 + DIALS)
+        self.nudges = nn.Parameter(0.4 * (spreads - spreads.mean(1, keepdim=True)))
         self.final = nn.Linear(1, width)
         self.close = perceptron(width, width, 1 + summary)
-        self.register_buffer("limits", torch.stack([_LOWEST, _HIGHEST]).double(), persistent=False)
+        limits = torch.stack([_LOWEST, _HIGHEST]).double()
+        if plain:
+            limits[:, 2:-2] = _OFF
+        self.register_buffer("limits", limits, persistent=False)
 
-    def forward(self, facts: Tensor, solve: Callable[[Tensor], Heads]) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(
+        self, facts: Tensor, solve: Callable[[Tensor], Heads], shortcut: bool
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """From `facts` [tasks, inputs + DIALS, FACTS]: the dials, each head's log prior, and its summary."""
         inputs = facts.shape[1] - DIALS
         role = (torch.arange(facts.shape[1], device=facts.device) - inputs + 1).clamp(min=0)
@@ -59,26 +71,24 @@ class Tuner(nn.Module):
         tokens = self.roles[:, role] + names + self.describe(facts)[:, None]
         start = self.start[:, role] + (role == 0) * math.log(inputs) / 2 + self.open(tokens)[..., 0]
         dials = start = start.double().clamp(lowest, highest)
-        for read, block, answer in zip(self.read, self.blocks, self.answer, strict=True):
-            with torch.no_grad():
-                heads = solve(dials.detach())
-                gradient, information = (part.nan_to_num(0, 0, 0) for part in heads.sensitivity())
-                news = _news(heads, gradient, information)
-            tokens = tokens + read(torch.cat([torch.stack([dials / 3, dials - start], -1), news], -1).float())
-            tokens = block(tokens.flatten(0, 1))[0].view_as(tokens)
-            shift, firmness, nudge, damping = (
-                answer(nn.functional.layer_norm(tokens, tokens.shape[-1:])).double().unbind(-1)
+        for read, block, answer, nudges in zip(self.read, self.blocks, self.answer, self.nudges, strict=True):
+            with torch.set_grad_enabled(torch.is_grad_enabled() and not shortcut):
+                news = News.of(solve(dials))
+            tokens = tokens + read(
+                torch.cat([torch.stack([dials / 3, dials - start], -1), news.facts()], -1).float()
             )
-            firmness, own = firmness.clamp(-4, 6).exp(), information.diagonal(0, -2, -1)
-            # The heads are not differentiated here; the curvature says how their gradient would have moved.
-            pull = gradient - (information @ (dials - dials.detach())[..., None])[..., 0]
-            pull = pull + firmness * (start + shift - dials) + (own + firmness).sqrt() * nudge
-            curvature = information + torch.diag_embed(firmness + own * (damping - 3).clamp(-12, 3).exp())
-            step = torch.linalg.solve_ex(curvature, pull)[0]
-            dials = (dials + _LONGEST_STEP * torch.tanh(step / _LONGEST_STEP)).clamp(lowest, highest)
-        closing = self.close(
-            nn.functional.layer_norm(tokens, tokens.shape[-1:]) + self.final(dials[..., None].float() / 2)
-        )
+            tokens = block(tokens.flatten(0, 1))[0].view_as(tokens)
+            shift, firmness, stride, follow, nudge = answer(_normed(tokens)).double().unbind(-1)
+            moved = news.move(
+                dials,
+                start + shift,
+                firmness.clamp(-4, 6).exp(),
+                stride.tanh().exp(),
+                follow,
+                nudge + nudges[:, role],
+            )
+            dials = moved.clamp(lowest, highest)
+        closing = self.close(_normed(tokens) + self.final(dials[..., None].float() / 2))
         return (
             dials,
             closing[..., 0].sum(-1).double() / 4,
@@ -86,10 +96,59 @@ class Tuner(nn.Module):
         )
 
 
-def _news(heads: Heads, gradient: Tensor, information: Tensor) -> Tensor:
-    """[tasks, heads, dials, 5] what a round of regressions says, on scales that do not grow with the context."""
-    own, evidence = information.diagonal(0, -2, -1), heads.evidence.nan_to_num(-1e9, -1e9, -1e9)
-    rows = (heads.rows.count > 0).sum(-1, keepdim=True) * heads.outputs[:, None] + 1
-    behind = (evidence - evidence.amax(-1, keepdim=True))[..., None]
-    parts = [gradient / (own + 1), gradient / (own + 0.1).sqrt(), own, behind, (evidence / rows)[..., None]]
-    return torch.stack(torch.broadcast_tensors(*parts), -1).clamp(-300, 300).asinh() / 2
+def _normed(tokens: Tensor) -> Tensor:
+    return nn.functional.layer_norm(tokens, tokens.shape[-1:])
+
+
+@dataclass(frozen=True)
+class News:
+    """What one round of regressions says."""
+
+    gradient: Tensor  # [tasks, heads, dials] of the evidence
+    information: Tensor  # [tasks, heads, dials, dials] its curvature
+    behind: Tensor  # [tasks, heads, 1] nats behind the best head
+    misfit: Tensor  # [tasks, heads, 1] the log of the residuals' size over what the head expects
+
+    @classmethod
+    def of(cls, heads: Heads) -> Self:
+        gradient, information = (part.nan_to_num(0, 0, 0) for part in heads.sensitivity())
+        evidence = heads.evidence.nan_to_num(-1e9, -1e9, -1e9)[..., None]
+        expected = (heads.rows.count > 0).sum(-1, keepdim=True) * heads.outputs[:, None]
+        misfit = (
+            ((heads.white.square().sum((2, 3)) + 1) / (expected + 1)).log().nan_to_num(0, 0, 0)[..., None]
+        )
+        # With this factor one step is exact for a common scale, however wrong that is.
+        reach = ((misfit + 1e-9) / -torch.expm1(-misfit - 1e-9)).clamp(0.3, 2.5)
+        return cls(
+            gradient, information / reach[..., None], evidence.amax(1, keepdim=True) - evidence, misfit
+        )
+
+    def facts(self) -> Tensor:
+        """[tasks, heads, dials, 5] on scales that do not grow with the context."""
+        own = self.information.diagonal(0, -2, -1)
+        parts = [
+            self.gradient / (own + 1),
+            self.gradient / (own + 0.1).sqrt(),
+            own,
+            self.behind,
+            2 * self.misfit,
+        ]
+        return torch.stack(torch.broadcast_tensors(*parts), -1).clamp(-300, 300).asinh() / 2
+
+    def move(
+        self, dials: Tensor, centre: Tensor, firmness: Tensor, stride: Tensor, follow: Tensor, nudge: Tensor
+    ) -> Tensor:
+        """A Newton step under the prior N(centre, 1 / firmness). Laggards then join the leaders, and all spread."""
+        pull = self.gradient
+        if not pull.requires_grad:  # the shortcut: the curvature says how the gradient would have moved
+            pull = pull - (self.information @ (dials - dials.detach())[..., None])[..., 0]
+        own = self.information.diagonal(0, -2, -1)
+        curvature = self.information + torch.diag_embed(firmness + _DAMPING * own)
+        step = stride * torch.linalg.solve_ex(curvature, pull + firmness * (centre - dials))[0]
+        dials = dials + _LONGEST_STEP * torch.tanh(step / _LONGEST_STEP)
+        share, weight = torch.sigmoid(follow + self.behind.asinh() - 3), torch.softmax(-self.behind, 1)
+        dials, log_precision = (
+            torch.lerp(part, (weight * part).sum(1, keepdim=True), share)
+            for part in (dials, (own + firmness).log())
+        )
+        return dials + nudge * torch.exp(-log_precision / 2)

@@ -170,16 +170,17 @@ def propose(
     step: int = 0,
     pending: Any = None,
     failed: Any = None,
+    avoid: Any = None,
     snap: Snap | None = None,
     seed: Seed = None,
 ) -> np.ndarray:
-    """[count, inputs] distinct points of the box, none of them pending or failed."""
+    """[count, inputs] distinct points of the box, none of them pending, failed or among those to `avoid`."""
     check_limit("batch", whole("count", count))
     batch, space = _Batch.open(planner, belief, problem, step, pending, failed, seed), belief.space
-    first = batch.taken.shape[1]
+    first, barred = batch.taken.shape[1], _read(belief, [] if avoid is None else avoid)
 
     def used(points: Tensor) -> Tensor:
-        return distances(space, points, torch.cat([batch.taken, batch.failed], 1)) < 1e-12
+        return distances(space, points, torch.cat([batch.taken, batch.failed, barred], 1)) < 1e-12
 
     def closed(points: Tensor) -> Tensor:
         return used(points) | batch.doomed(points, _CLEARANCE)
@@ -192,7 +193,7 @@ def propose(
         distinct = np.sort(np.unique(view.action[0].numpy(), axis=0, return_index=True)[1])
         free = torch.from_numpy(distinct)[~used(view.action[:, distinct])[0]]
         if not len(free):
-            raise ValueError("no point is left to try: every one found is pending, failed or in this batch")
+            raise ValueError("no point is left to try: every one found is taken already")
         view = view.take(free[None])
         new = view.action[:, batch.ranked(view, _CLEARANCE)[:wanted]]
         if left > new.shape[1]:

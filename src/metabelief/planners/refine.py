@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from metabelief.beliefs.features import FeatureBelief
-from metabelief.core.features import Features
+from metabelief.core.features import Features, log_uniform
 
 Snap = Callable[[np.ndarray], np.ndarray]  # [points, inputs] to the nearest points that can be tried
 
@@ -61,7 +61,7 @@ def _cloud(
     each = (*centre.shape[:2], 1)
     lot = rng.random(centre.shape)
     moved = lot <= np.maximum(rng.uniform(0, 1.5, each), lot.min(-1, keepdims=True))
-    radius = (high - low) * np.exp(rng.uniform(*np.log(radii), each))
+    radius = (high - low) * log_uniform(*radii, each, rng)
     numbers = np.clip(centre + moved * radius * rng.standard_normal(centre.shape), low, high)
     fresh = space.uniform(centre.shape[:2], rng)
     categories = np.where(moved & (rng.random(centre.shape) < 0.35), fresh, centre)

@@ -7,11 +7,10 @@ import numpy as np
 from pydantic import PositiveInt
 from scipy.special import softmax
 
-from metabelief.core.features import Features
+from metabelief.core.features import Features, log_uniform
 from metabelief.core.seeds import choose
 from metabelief.priors.base import Tasks
 from metabelief.priors.features import FeaturePrior
-from metabelief.priors.functions import log_uniform
 
 HIDDEN = 16  # the most hidden causes that a task has
 CLUSTERS = 3  # the most that a class has
@@ -105,7 +104,7 @@ class Classifiers(FeaturePrior):
             return (log_uniform(low, high, (n, 1, 1), rng) * spread).astype(np.float32)
 
         loadings = rng.standard_normal((2, n, HIDDEN, d), np.float32)
-        loadings[0] *= np.abs(loadings[0]) ** rng.choice(np.float32([0, 2]), (n, 1, 1))
+        loadings[0] *= np.abs(loadings[0]) ** rng.choice(np.array([0, 2], np.float32), (n, 1, 1))
         views = causes @ loadings[0]
         views /= views.std(1, keepdims=True) + 1e-6
         views += amounts(0.05, 0.8) * np.sin(2 * causes @ loadings[1] + amounts(1, 6))
@@ -114,7 +113,9 @@ class Classifiers(FeaturePrior):
         views = (views - views.mean(1, keepdims=True)) / (views.std(1, keepdims=True) + 1e-6)
         views = np.where(columns(0.5), np.exp(np.minimum(amounts(0.2, 0.8) * views, 6)), views)
         threshold = rng.standard_normal((n, 1, d), np.float32)
-        clipped = np.clip(views - threshold, 0, amounts(0.3, 3)) * rng.choice(np.float32([-1, 1]), (n, 1, d))
+        clipped = np.clip(views - threshold, 0, amounts(0.3, 3)) * rng.choice(
+            np.array([-1, 1], np.float32), (n, 1, d)
+        )
         views = np.where(columns(0.4) | (rng.random((n, 1, 1)) < 0.15), clipped, views)
         views = np.where(columns(0.15), views > threshold, views)
         low, span = views.min(1, keepdims=True), np.ptp(views, 1, keepdims=True)

@@ -95,7 +95,7 @@ def check_features(prior: Prior, rng: np.random.Generator) -> None:
             next_state=None,
             count=None,
         )
-    if not np.array_equal(*runs):
+    if not np.array_equal(runs[0], runs[1]):
         raise ValueError("one seed gave two results: take all randomness from the generator passed in")
 
 

@@ -1,24 +1,18 @@
 """A broad prior over objectives on the unit cube, for optimising functions that it did not make."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
-from metabelief.core.features import Features
+from metabelief.core.features import Features, log_uniform
 from metabelief.priors.base import Tasks
 from metabelief.priors.features import FeaturePrior
 
 WAVES = {"joint": 112, "additive": 48, "ripple": 32}
 PEAKS = 4
 WARPS = {"none": 0.42, "exponential": 0.27, "square": 0.17, "saturating": 0.08, "floor": 0.04, "stairs": 0.02}
-
-
-def log_uniform(
-    low: float, high: float, shape: int | tuple[int, ...], rng: np.random.Generator
-) -> np.ndarray:
-    return np.exp(rng.uniform(np.log(low), np.log(high), shape))
 
 
 @dataclass
@@ -42,7 +36,7 @@ class Functions(FeaturePrior):
         inputs = int(rng.integers(1, 9) if rng.random() < 0.8 else rng.integers(7, 21))
         share = rng.uniform(0.1, 1.1) if rng.random() < 0.25 else 0
         levels = log_uniform(2, 13, inputs, rng).astype(int) * (rng.random(inputs) < share)
-        return self.resized(inputs=inputs, levels=tuple(levels.tolist()))
+        return replace(self, inputs=inputs, levels=tuple(levels.tolist()))
 
     def sample_tasks(self, n: int, rng: np.random.Generator) -> Tasks:
         d, most = self.inputs, max(*self.space.levels, 1)
