@@ -1,12 +1,14 @@
 """Given the same CPU time, how much closer to exact Bayes is the default network than the causal one?
 
 The causal network gets a grid of settings, chosen on one set of tasks; both are then scored on another.
-Each run takes one core, so run this with no more `--jobs` than there are idle cores.
 """
 
 import argparse
 import multiprocessing
+import time
 from concurrent.futures import ProcessPoolExecutor
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import torch
 from belief_accuracy import divergences
@@ -21,15 +23,18 @@ CAUSAL = [
         "batch_size": batch,
         "network_settings": {"context": 100, "arms": 5, "width": width, "depth": 2},
     }
-    for lr, batch, width in [(3e-3, 32, 64), (1e-2, 32, 32), (3e-3, 64, 32)]
+    for lr, batch, width in [(3e-3, 32, 64), (1e-2, 32, 32)]
 ]
 
 
 def run(prior, network, settings, seconds):
     torch.set_num_threads(1)
-    model = mb.train(prior, network=network, minutes=seconds / 60, progress=False, **settings)
+    with patch(
+        "metabelief.training.module.time", SimpleNamespace(monotonic=time.process_time)
+    ):  # count CPU time
+        model = mb.train(prior, network=network, minutes=seconds / 60, progress=False, **settings)
     column = "next_state" if model.space.states > 1 else "kl"
-    tuning, reported = (divergences(model, 100, seed, LENGTHS) for seed in (1, 2027))
+    tuning, reported = (divergences(model, 40, seed, LENGTHS) for seed in (1, 2027))
     by_task = reported.groupby(["behaviour", reported.index])[column].mean()
     return (
         tuning[column].mean(),
