@@ -108,7 +108,11 @@ def test_an_input_that_has_been_constant_gets_varied():
 def test_the_outcomes_units_do_not_matter(domain, scale, shift):
     plain = seeded(hill, **domain, direction="maximize")
     other = seeded(lambda params: scale * hill(params) + shift, **domain, direction="maximize")
-    assert points(other.ask(3)) == pytest.approx(points(plain.ask(3)), abs=1e-4)
+    for _ in range(2):
+        trials = plain.ask(2)
+        assert other.ask(2) == trials
+        plain.tell(trials, [hill(trial.params) for trial in trials])
+        other.tell(trials, [scale * hill(trial.params) + shift for trial in trials])
     assert (other.best().mean - shift) / scale == pytest.approx(plain.best().mean, abs=1e-4)
 
 

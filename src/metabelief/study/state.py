@@ -11,6 +11,8 @@ from metabelief.study.options import Options
 from metabelief.study.results import Results, check_outcomes
 from metabelief.study.trials import DONE, FAILED, PENDING, STATES, Trials
 
+_LEVELS = 2**22
+
 
 @dataclass(frozen=True, eq=False)
 class State:
@@ -27,15 +29,25 @@ class State:
     @cached_property
     def belief(self) -> Belief:
         """Built from the trials alone, so that a study that is loaded has the very same one."""
-        return self.informed(*self.options.start)
-
-    def informed(self, belief: Belief, actions: np.ndarray) -> Belief:
-        """`belief` after every result."""
-        done = self.trials.having(DONE)
+        belief, done = self.options.start[0], self.trials.having(DONE)
         if not len(done):
             return belief
         gain = self.options.surrogate.gain(done.value, done.count)
-        return belief.update(action=actions[done.row], reward=gain, count=done.count)
+        return belief.update(action=self.actions[done.row], reward=gain, count=done.count)
+
+    @cached_property
+    def guide(self) -> Belief:
+        """The belief that suggestions rest on.
+
+        Where the model ignores the outcome's origin and unit, it is given gains on a fine grid from 0 to 1.
+        A change of units then leaves no rounding errors, which could tip a near tie in the search.
+        """
+        belief, done, surrogate = self.options.start[0], self.trials.having(DONE), self.options.surrogate
+        if not len(done) or surrogate.layout or not getattr(belief.space, "scale_free", False):
+            return self.belief
+        gain = surrogate.gain(done.value, done.count) / done.count
+        level = np.round((gain - gain.min()) / (np.ptp(gain) or 1) * _LEVELS) / _LEVELS
+        return belief.update(action=self.actions[done.row], reward=level * done.count, count=done.count)
 
     def pulls(self, state: int) -> np.ndarray:
         """[rows] the pulls in that state."""

@@ -108,17 +108,17 @@ class Request:
         }
 
     def _choose(self, state: State, rows: np.ndarray, n: int, count: int) -> np.ndarray:
-        assert isinstance(state.belief, FeatureBelief)
-        return choose(self.planner, state.belief, state.actions[rows], n, **self._context(state, count))
+        assert isinstance(state.guide, FeatureBelief)
+        return choose(self.planner, state.guide, state.actions[rows], n, **self._context(state, count))
 
     def _from_space(self, n: int, count: int) -> tuple[Options, np.ndarray]:
         state, space = self.state, self.state.options.space
         assert space is not None
-        assert isinstance(state.belief, FeatureBelief)
+        assert isinstance(state.guide, FeatureBelief)
         if state.options.surrogate.unit_free:
             avoid = None if self.repeat else state.actions
             points = propose(
-                self.planner, state.belief, n, snap=space.snap, avoid=avoid, **self._context(state, count)
+                self.planner, state.guide, n, snap=space.snap, avoid=avoid, **self._context(state, count)
             )
             return state.options.including(space.decode(points))
         pooled, rows = state.options.including(space.decode(self._sample(n)))
