@@ -45,9 +45,8 @@ def main():
     for trainer, batch, settings in RUNS:
         options = {"trainer": trainer, "trainer_settings": settings, "batch_size": batch, "progress": False}
         scores = mb.train("hierarchical_bandit", minutes=arguments.seconds / 60, **options).card["scores"]
-        print(
-            f"trainer={trainer} batch_size={batch} {settings}: {scores['steps'] * batch / scores['seconds']:,.0f} tasks a second"
-        )
+        rate = scores["steps"] * batch / scores["seconds"]
+        print(f"trainer={trainer} batch_size={batch} {settings}: {rate:,.0f} tasks a second")
 
 
 if __name__ == "__main__":

@@ -273,10 +273,8 @@ def main():
                 print(f"| {name} | {size} | failed: {failure!r} |", flush=True)
                 continue
             ratio = f"{futures[0].result()[0] / futures[1].result()[0]:.2f}" if futures[1:] else ""
-            print(
-                f"| {name} | {size} | {_cell(futures[0])} | {baseline} | {''.join(map(_cell, futures[1:]))} | {ratio} |",
-                flush=True,
-            )
+            cells = (name, size, _cell(futures[0]), baseline, "".join(map(_cell, futures[1:])), ratio)
+            print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ def log_rising(start: Tensor, steps: Tensor) -> Tensor:
 class Finite(Distribution):
     """A distribution over the numbers `values`, [..., outcomes], which may repeat."""
 
-    arg_constraints: ClassVar[dict[str, Any]] = {}  # type: ignore[misc]
+    arg_constraints: ClassVar[dict[str, Any]] = {}
     support = constraints.real
 
     def __init__(self, values: Tensor, probs: Tensor) -> None:

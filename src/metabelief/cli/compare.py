@@ -38,7 +38,7 @@ def run(settings: Settings) -> None:
     from metabelief.model.folder import load
     from metabelief.priors.base import prior
 
-    source = settings.prior and prior(settings.prior.name, **settings.prior.settings)
+    source = prior(settings.prior.name, **settings.prior.settings) if settings.prior else None
     name = settings.model or (source and source.name)
     if not name:
         raise ValueError("model= is required")

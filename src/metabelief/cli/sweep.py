@@ -81,7 +81,7 @@ def _report(name: str, root: Path, jobs: int) -> None:
         lambda cell: str(cell) if isinstance(cell, list) else cell
     )
     metrics = pd.DataFrame([json.loads((folder / "metrics.json").read_bytes()) for folder in folders])
-    error = next(key for key in metrics if key.endswith("_se"))
+    error = next(key for key in metrics.columns if key.endswith("_se"))
     mean = next(key for key in (error.removesuffix("_se"), error.replace("_se", "_mean")) if key in metrics)
     table = pd.concat(
         [pd.DataFrame({"job": range(jobs)}), swept, metrics[[mean, error]].astype(float)], axis=1

@@ -96,10 +96,10 @@ def comparison(values: pd.DataFrame, regrets: pd.DataFrame, facts: dict[str, Any
         metrics["kl_worst_length"] = table.query("measure == 'kl' and belief == 'learned'")["mean"].max()
 
     label = f"Thompson's regret in {facts['horizon']} steps"
-    for name in regrets:
-        mean, error = mean_se(regrets[name])
-        rows.setdefault(label, {})[str(name)] = _with_error(mean, error)
-        metrics |= {f"regret_{name}": mean, f"regret_{name}_se": error}
+    for belief in regrets.columns:
+        mean, error = mean_se(regrets[belief])
+        rows.setdefault(label, {})[belief] = _with_error(mean, error)
+        metrics |= {f"regret_{belief}": mean, f"regret_{belief}_se": error}
     if facts["reference"] in regrets:
         mean, error = mean_se(regrets["learned"] - regrets[facts["reference"]])
         rows["Its excess, on paired tasks"] = {"learned": _with_error(mean, error)}
@@ -119,12 +119,12 @@ def comparison(values: pd.DataFrame, regrets: pd.DataFrame, facts: dict[str, Any
         "independent: a flat conjugate prior on each input. ensemble: ten networks fitted to the one task. "
         "prior: ignores the history.",
     )
-    for measure, part in sorted(
+    for name, part in sorted(
         curves(_paired(values, facts["reference"])).groupby("measure"),
         key=lambda item: list(_PLOTS).index(str(item[0])),
     ):
-        title, note, axes = _PLOTS[str(measure)]
-        if measure in ("sd_ratio", "mean_error"):  # the prior's would dwarf the others
+        title, note, axes = _PLOTS[str(name)]
+        if name in ("sd_ratio", "mean_error"):  # the prior's would dwarf the others
             part = part[part["belief"] != "prior"]
         points = part.rename(columns={"belief": "series", "length": "x"})
         report.curves(title, points, note, xlabel="observations", logx=True, order=_ORDER, **axes)

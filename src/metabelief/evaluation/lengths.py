@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from metabelief.beliefs.particles import ParticleBelief
 from metabelief.beliefs.pooled import PooledBelief
 from metabelief.beliefs.tabular import TabularBelief
 from metabelief.core.history import History
@@ -97,7 +98,7 @@ class Trial:
                 truth = few[self.reference_name].chance_best(rng)
                 for name, probe in few.items():
                     yield "best_arm_error", name, length, (probe.chance_best(rng) - truth).abs().sum(-1) / 2
-            if hasattr(cloud := beliefs.get(self.reference_name), "effective_particles"):
+            if isinstance(cloud := beliefs.get(self.reference_name), ParticleBelief):
                 yield "effective_particles", self.reference_name, length, cloud.effective_particles
             yield "drift", "learned", length, measures.drift(few["learned"], rng)
             if 2 <= length <= LONGEST_WALK:

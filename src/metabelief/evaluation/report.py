@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 _ROUNDING = 1e-12  # a log axis leaves out what is zero but for rounding
-_STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
+_STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
 
 
 @dataclass
@@ -86,6 +86,7 @@ def write_together(folder: Path, texts: dict[str, str]) -> None:
 
 def format_cell(cell: Any) -> str:
     if isinstance(cell, float | np.floating):
+        cell = float(cell)
         return "" if math.isnan(cell) else f"{cell:,.0f}" if 1e4 <= abs(cell) < 1e12 else f"{cell:.4g}"
     return "" if cell is None else str(cell)
 

@@ -35,7 +35,7 @@ def generate(
     columns = {name: np.concatenate([part[name].ravel() for part in parts]) for name in parts[0]}
     frame = pd.DataFrame({"task": task, "step": step, **columns}, copy=False)
     if "behaviour" in frame:
-        frame["behaviour"] = pd.Categorical.from_codes(frame["behaviour"], list(BEHAVIOURS))
+        frame["behaviour"] = pd.Categorical.from_codes(columns["behaviour"], pd.Index(BEHAVIOURS))
     return frame
 
 

@@ -102,7 +102,8 @@ class CausalTransformer(Network):
 
     def prepare(self, prior: Prior, rng: np.random.Generator) -> None:
         if self.space.real:
-            self.units.calibrate(Sampler(prior, 256, rng).block(np.full((256, prior.space.inputs), 8)).pays)
+            sampler = Sampler(prior, 256, rng)
+            self.units.calibrate(sampler.block(np.full((sampler.size, sampler.space.inputs), 8)).pays)
 
     def _embed(self, steps: Steps) -> Tensor:
         tokens = self.embed_move(steps.row * self.space.moves + steps.move)

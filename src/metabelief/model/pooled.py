@@ -162,7 +162,7 @@ class PooledTransformer(Network):
         playable = torch.from_numpy(sampler.playable)
         overall = {name: average[:, playable].mean(1) for name, average in averages.items()}
         self.shared[specific:] = spread_out(overall, self.components - specific)
-        self.shared += torch.from_numpy(rng.normal(0, 0.1, self.shared.shape))
+        self.shared.add_(torch.from_numpy(rng.normal(0, 0.1, self.shared.shape)))
         if specific:
             self.own[:] = spread_out(averages, specific).transpose(0, 1).clamp(-5, 5)
 

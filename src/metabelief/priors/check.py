@@ -85,7 +85,7 @@ def _sample(prior: Prior, n: int, seed: int) -> Tasks:
                 raise ValueError(
                     f"the shape of {name} is {list(part.shape)}, but its first axis must be n = {n}"
                 )
-            if (part != part).any():
+            if np.any(np.asarray(part != part)):
                 raise ValueError(f"there is NaN in {name}")
     return tasks
 

@@ -1,6 +1,7 @@
 """What a run shows while it trains."""
 
 import logging
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -39,12 +40,13 @@ class ProgressBar(Callback):
         if hasattr(self, "_bar") and not self._bar.disable:
             self._bar.stop()
 
-    on_exception = on_train_end
+    def on_exception(self, *_: Any) -> None:
+        self.on_train_end()
 
 
 def _status(module: MetaTraining) -> str:
     left = round(module.progress.seconds * max(1 - module.done, 0) / max(module.done, 1e-9))
-    loss = "" if module.recent_loss != module.recent_loss else f", loss {module.recent_loss:.4f}"
+    loss = "" if math.isnan(module.recent_loss) else f", loss {module.recent_loss:.4f}"
     return f"step {module.progress.step:,}{loss}, {left // 60}:{left % 60:02} left"
 
 
