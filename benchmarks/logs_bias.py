@@ -29,11 +29,7 @@ class Greedy(Even):
 def played(behaviour, tasks, steps, rng):
     """(action, reward), each [tasks, steps]."""
     rates, rows = PRIOR.sample_tasks(tasks, rng), []
-    player = (
-        PlainThompson(rates.shape, rng, None)
-        if behaviour == "thompson"
-        else {"even": Even, "greedy": Greedy}[behaviour](rates.shape, rng)
-    )
+    player = Greedy(rates.shape, rng) if behaviour == "greedy" else PlainThompson(rates.shape, rng, None)
     for _ in range(steps):
         pulls = player.next(1, 1)
         player.tell(pulls, total := rng.binomial(pulls, rates))
@@ -98,7 +94,7 @@ def unrelated(kind, tasks, rng):
     )
     print(
         f"unrelated {kind}, {tasks} tasks: nats a task over no transfer:",
-        "{:+.2f} ± {:.2f} as training said, {:+.2f} ± {:.2f} on fresh tasks".format(
+        "{:+.3f} ± {:.3f} as training said, {:+.3f} ± {:.3f} on fresh tasks".format(
             own["nats_gained"], own["se"], *mean_se(scores["learned"] - scores["no transfer"])
         ),
         flush=True,
@@ -111,16 +107,17 @@ def main():
         "--parts", nargs="+", choices=["arm", "action", "unrelated"], default=["arm", "action", "unrelated"]
     )
     parser.add_argument("--tasks", type=int, default=2000, help="in an adaptive log")
+    parser.add_argument("--unrelated-tasks", type=int, nargs="+", default=[15])
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     rng = np.random.default_rng(args.seed)
     for part in args.parts:
         if part == "unrelated":
-            for tasks in (15, 100):
+            for tasks in args.unrelated_tasks:
                 for kind in ("arms", "names", "curves"):
                     unrelated(kind, tasks, rng)
         else:
-            for behaviour in ("greedy", "thompson", "even"):
+            for behaviour in ("greedy", "thompson"):
                 adaptive(behaviour, part, args.tasks, rng)
 
 
