@@ -42,6 +42,7 @@ def main() -> None:
     parser.add_argument("domains", nargs="*", default=list(PEER))
     parser.add_argument("--bamcp", type=Path, required=True, help="the path of the brl binary")
     parser.add_argument("--beliefs", nargs="+", default=["exact"], choices=["exact", "learned"])
+    parser.add_argument("--planners", nargs="+", default=["tree_search", "exploration_bonus"])
     parser.add_argument("--runs", type=int, default=40)
     parser.add_argument("--peer-runs", type=int, default=1)
     parser.add_argument(
@@ -70,7 +71,7 @@ def main() -> None:
                 f"  {belief}, one run alone: {1e3 * alone:.2f} ms a step, {slow / alone:.1f}× faster",
                 flush=True,
             )
-            for planner in ("tree_search", "exploration_bonus"):
+            for planner in given.planners:
                 found = mb.plan(planner=planner, tasks=given.runs, **shared).metrics
                 fast = found["seconds_per_step"]
                 print(
