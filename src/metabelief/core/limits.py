@@ -13,7 +13,7 @@ LIMITS = {
     "particles": 1_000_000,
     "inputs": 500,  # features of a continuous input
     "classes": 100,
-    "observations": 5_000,  # distinct continuous inputs in one belief
+    "observations": 5_000,  # rows in one belief over continuous inputs
     "candidates": 2_000_000,  # rows of a pool or a table of candidates
     "batch": 10_000,  # trials in one ask
     "generated rows": 200_000_000,

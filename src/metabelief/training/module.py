@@ -148,6 +148,7 @@ class MetaTraining(LightningModule):
             self.recent_loss, self._losses = sum(self._losses) / len(self._losses), []
             for logger in self.loggers:
                 logger.log_metrics({"loss": self.recent_loss, "seconds": progress.seconds}, progress.step)
+                logger.save()  # so that the log can be watched, and outlives a kill
         if finished:
             self.trainer.should_stop = True
         elif self.state_file and now - self._saved > _SAVE_EVERY and self.trainer.is_global_zero:
