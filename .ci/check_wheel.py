@@ -40,7 +40,8 @@ def main():
             file.relative_to(source)
             for origin, home in homes.items()
             for file in (source / origin).rglob("*")
-            if file.is_file() and not (site / "metabelief" / home / file.relative_to(source / origin)).exists()
+            if file.is_file()
+            and not (site / "metabelief" / home / file.relative_to(source / origin)).exists()
         ]
         if missing:
             sys.exit(f"not in the wheel: {', '.join(map(str, missing))}")
@@ -50,7 +51,9 @@ def main():
         outside = {"cwd": folder, "env": os.environ | {"PYTHONPATH": str(site)}, "check": True}
         subprocess.run([sys.executable, "-c", LOAD_ALL], **outside)
         for command in COMMANDS:
-            subprocess.run([site / "bin" / "metabelief", *command.split()], stdout=subprocess.DEVNULL, **outside)
+            subprocess.run(
+                [site / "bin" / "metabelief", *command.split()], stdout=subprocess.DEVNULL, **outside
+            )
     print("The wheel holds every file, and every command runs from it.")
 
 
