@@ -77,3 +77,15 @@ def test_a_sharply_tied_model_yields_to_a_world_with_two_goals():
 @pytest.mark.parametrize("name", catalog.shipped_models())
 def test_shipped_models_are_small(name, root):
     assert sum(file.stat().st_size for file in (root / "checkpoints" / name).iterdir()) <= 3_000_000
+
+
+def test_the_diffuse_component_takes_over_when_every_learned_one_is_refuted():
+    """Every step pays, at every cell: no task of the prior comes near that."""
+    start = mb.load("hidden_goal").belief()
+    state, action = (part[0] for part in start.every_input())
+    belief = start.update(
+        state=state, action=action, reward=1, next_state=start.space.successor[state, action, 0]
+    )
+    assert belief.predict(state=state, action=action).reward.probs[:, 1].tolist() == pytest.approx(
+        [0.75] * 125, abs=0.01
+    )
