@@ -29,7 +29,7 @@ _PLOTS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "sd_ratio": (
         "Ratio of posterior sds",
         "The median over inputs. Below 1 is overconfident.",
-        {"ylabel": "belief / reference", "logy": True, "ideal": 1},
+        {"ylabel": "belief / reference", "ideal": 1},
     ),
     "coverage": (
         "Coverage of 90% intervals",
@@ -76,7 +76,7 @@ def curves(values: pd.DataFrame) -> pd.DataFrame:
     table = groups.agg(mean="mean", se="sem").reset_index()
     squared = table["measure"] == "mean_error"  # tasks give mean squares
     table.loc[squared, "mean"] = np.sqrt(table.loc[squared, "mean"])
-    table.loc[squared, "se"] /= 2 * table.loc[squared, "mean"]
+    table.loc[squared, "se"] /= 2 * table.loc[squared, "mean"].replace(0, 1)  # no error, no spread
     return table
 
 
