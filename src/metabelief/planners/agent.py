@@ -1,6 +1,5 @@
 """What the built-in planners share: one agent, which checks its arguments and takes the best-ranked action."""
 
-import pkgutil
 from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -153,7 +152,8 @@ class ValueAgent(Agent):
     def act(self, belief: Belief, *, state: Any = None, step: int = 0) -> Any:
         if belief.space.kind == "features":
             if "continuous" not in self.memory:
-                start = pkgutil.resolve_name("metabelief.planners.continuous:start")  # it imports this module
+                from metabelief.planners.continuous import start  # it imports this module
+
                 self.memory["continuous"] = start(self.planner, self.problem, self.rng)
             return self.memory["continuous"].act(belief, state=state, step=step)
         best = self.favourites(belief, state=state, step=step)
