@@ -1,2 +1,2 @@
-_target_: metabelief.model.causal.CausalTransformer
+_target_: metabelief.model.causal.network.CausalTransformer
 _about_: the textbook sequence model; one token a step

@@ -1,2 +1,2 @@
-_target_: metabelief.model.features.FeatureNetwork
+_target_: metabelief.model.gp.network.FeatureNetwork
 _about_: least-squares heads tuned by a transformer, for feature vectors

@@ -1,4 +1,4 @@
-_target_: metabelief.model.features.FeatureNetwork
+_target_: metabelief.model.gp.network.FeatureNetwork
 _about_: the same with more heads and layers, for broad priors over functions
 heads: 6
 layers: 4

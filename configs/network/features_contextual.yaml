@@ -1,4 +1,4 @@
-_target_: metabelief.model.features.FeatureNetwork
+_target_: metabelief.model.gp.network.FeatureNetwork
 _about_: the same with few heads and long histories, for contextual bandits
 heads: 1
 layers: 0

@@ -1,4 +1,4 @@
-_target_: metabelief.model.features.FeatureNetwork
+_target_: metabelief.model.gp.network.FeatureNetwork
 _about_: the same for classes
 heads: 3
 layers: 2

@@ -1,4 +1,4 @@
-_target_: metabelief.model.features.FeatureNetwork
+_target_: metabelief.model.gp.network.FeatureNetwork
 _about_: the same with plain RBF heads, for priors over smooth functions
 heads: 6
 neighbours: 0

@@ -1,2 +1,2 @@
-_target_: metabelief.model.pooled.PooledTransformer
+_target_: metabelief.model.pooled.network.PooledTransformer
 _about_: the default for bandits and MDPs; one token an input

@@ -1,2 +1,2 @@
-_target_: metabelief.planners.collection.Bald
+_target_: metabelief.planners.scores.collection.Bald
 _about_: label the input that says most about the task

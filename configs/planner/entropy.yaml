@@ -1,2 +1,2 @@
-_target_: metabelief.planners.collection.Entropy
+_target_: metabelief.planners.scores.collection.Entropy
 _about_: label the least predictable input

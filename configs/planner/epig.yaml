@@ -1,2 +1,2 @@
-_target_: metabelief.planners.collection.Epig
+_target_: metabelief.planners.scores.collection.Epig
 _about_: label the input that says most about the other predictions

@@ -1,2 +1,2 @@
-_target_: metabelief.planners.improvement.ExpectedImprovement
+_target_: metabelief.planners.scores.improvement.ExpectedImprovement
 _about_: log expected improvement, for continuous inputs

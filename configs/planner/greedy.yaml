@@ -1,2 +1,2 @@
-_target_: metabelief.planners.baselines.Greedy
+_target_: metabelief.planners.scores.baselines.Greedy
 _about_: the best action if the posterior mean were the truth

@@ -1,2 +1,2 @@
-_target_: metabelief.planners.information_directed.InformationDirected
+_target_: metabelief.planners.scores.information_directed.InformationDirected
 _about_: bandits; trades squared regret against information about the best arm

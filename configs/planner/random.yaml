@@ -1,2 +1,2 @@
-_target_: metabelief.planners.baselines.Random
+_target_: metabelief.planners.scores.baselines.Random
 _about_: any allowed action

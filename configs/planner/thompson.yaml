@@ -1,2 +1,2 @@
-_target_: metabelief.planners.thompson.Thompson
+_target_: metabelief.planners.scores.thompson.Thompson
 _about_: draw a world, solve it, follow it for a stretch or until it is refuted

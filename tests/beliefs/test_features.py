@@ -8,7 +8,7 @@ import torch
 
 import metabelief as mb
 from metabelief.histories.features import lesson
-from metabelief.model.features import FeatureNetwork
+from metabelief.model.gp.network import FeatureNetwork
 
 SIZES = {"functions": {"inputs": 3, "levels": (0, 0, 3)}, "classifiers": {"inputs": 4, "classes": 3}}
 LEARNED = ["gp_rbf_1d", "steps", "linear_bandit", "functions", "classifiers"]

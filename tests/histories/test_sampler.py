@@ -4,7 +4,7 @@ import torch
 
 import metabelief as mb
 from metabelief.histories.behaviours import BEHAVIOURS, Behaviours
-from metabelief.histories.lessons import contexts, targets
+from metabelief.histories.pooled import contexts, targets
 from metabelief.histories.sampler import Sampler
 
 

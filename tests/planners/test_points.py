@@ -6,9 +6,9 @@ import torch
 from scipy.stats import entropy
 
 import metabelief as mb
-from metabelief.planners.candidates import Candidates, best_tried
-from metabelief.planners.collection import label_information
 from metabelief.planners.points import choose, propose
+from metabelief.planners.scores.candidates import Candidates, best_tried
+from metabelief.planners.scores.collection import label_information
 
 OPTIMISERS = ["auto", "thompson", "expected_improvement", "value_of_information", "lookahead", "greedy"]
 COLLECTORS = ["entropy", "bald", "epig"]
@@ -113,7 +113,7 @@ def test_improvement_and_knowledge_gradient_match_simulation():
 
 
 def test_lookahead_adds_the_second_steps_improvement_to_the_first():
-    from metabelief.planners.improvement import two_steps
+    from metabelief.planners.scores.improvement import two_steps
 
     start = mb.prior("gp_rbf_1d", lengthscale=(0.5, 0.5), signal=(0.5, 0.5)).exact_belief()
     belief, line = start.update(action=[-1, 0.2], reward=[0.3, 0.1]), np.array([-1.5, -0.5, 1.5])

@@ -17,7 +17,7 @@ from metabelief.core.seeds import generator
 from metabelief.evaluation.plan_report import Played, Run
 from metabelief.evaluation.tasks import Knower, Truth, batch_sizes, draw_truth, earned
 from metabelief.planners.base import Agent, Planner
-from metabelief.planners.solve import known
+from metabelief.planners.finite.solve import known
 from metabelief.priors.base import Prior
 from metabelief.priors.domains import Domain
 

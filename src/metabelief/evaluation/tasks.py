@@ -10,7 +10,7 @@ from metabelief.core.problem import Problem
 from metabelief.core.rules import Rules
 from metabelief.core.tabular import Tabular
 from metabelief.core.worlds import Worlds
-from metabelief.planners.solve import Known, known, solve
+from metabelief.planners.finite.solve import Known, known, solve
 from metabelief.priors.base import Prior, Tasks, take
 from metabelief.priors.domains import Domain
 from metabelief.priors.tabular import TabularPrior, step_worlds

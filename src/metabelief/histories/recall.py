@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from metabelief.histories.lessons import log_uniform_counts
+from metabelief.histories.pooled import log_uniform_counts
 from metabelief.priors.base import Tasks
 
 _LONGEST, _QUERIES, _ROUNDS = 60, 32, 3

@@ -1,1 +1,1 @@
-"""Users' tables, and past tasks as a Prior."""
+"""Past tasks as a Prior."""

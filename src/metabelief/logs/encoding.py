@@ -9,7 +9,7 @@ import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
 from metabelief.core.catalog import check_name
-from metabelief.logs.table import Table, label
+from metabelief.tables.table import Table, label
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from pandas.util import hash_array
 from metabelief.core.seeds import generator
 from metabelief.logs.encoding import Encoding
 from metabelief.logs.layout import Layout
-from metabelief.logs.table import Table, read_table
+from metabelief.tables.table import Table, read_table
 
 _LARGEST = 1e100  # squares of rewards must stay finite
 

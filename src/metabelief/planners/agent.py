@@ -15,10 +15,10 @@ from metabelief.core.problem import Problem
 from metabelief.core.rules import Rules
 from metabelief.core.seeds import Seed, generator
 from metabelief.core.space import Space
-from metabelief.planners.arms import Arms, BanditArms
 from metabelief.planners.base import Agent, Planner
-from metabelief.planners.solve import TIED, Known, Solution, solve
-from metabelief.planners.urns import UrnReader, Urns
+from metabelief.planners.finite.solve import TIED, Known, Solution, solve
+from metabelief.planners.finite.urns import UrnReader, Urns
+from metabelief.planners.scores.arms import Arms, BanditArms
 
 
 @dataclass(frozen=True)

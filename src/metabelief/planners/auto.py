@@ -10,7 +10,7 @@ from metabelief.core.problem import Problem
 from metabelief.core.seeds import Seed
 from metabelief.planners import base
 from metabelief.planners.agent import Turn, ValuePlanner
-from metabelief.planners.hyper_states import Layer, branch, children
+from metabelief.planners.finite.hyper_states import Layer, branch, children
 
 _SOLVABLE = 200_000  # hyper-states that take a fraction of a second
 _TIED = 0.5  # what a pull says about how the other arms rank, over what it says about its own

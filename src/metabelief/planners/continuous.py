@@ -16,12 +16,12 @@ from metabelief.planners import base
 from metabelief.planners.agent import OneStep, ValuePlanner
 from metabelief.planners.auto import Auto
 from metabelief.planners.base import Agent, Planner
-from metabelief.planners.baselines import Greedy, Random
-from metabelief.planners.candidates import Candidates, best_tried
-from metabelief.planners.collection import Bald
-from metabelief.planners.improvement import PointRule, two_steps
-from metabelief.planners.lookahead import Lookahead
-from metabelief.planners.refine import Snap, distances, refine
+from metabelief.planners.finite.lookahead import Lookahead
+from metabelief.planners.scores.baselines import Greedy, Random
+from metabelief.planners.scores.candidates import Candidates, best_tried
+from metabelief.planners.scores.collection import Bald
+from metabelief.planners.scores.improvement import PointRule, two_steps
+from metabelief.planners.scores.refine import Snap, distances, refine
 
 _GATHERED = 384  # of the points that the search visited, those that a rule which compares them is given
 # Random candidates, of which filling space takes the loneliest; more would favour the corners.

@@ -8,8 +8,8 @@ import numpy as np
 from metabelief.beliefs.base import Belief
 from metabelief.core.problem import Problem
 from metabelief.planners.agent import OfflinePlanner, Turn
-from metabelief.planners.hyper_states import Layer
-from metabelief.planners.lookahead import search
+from metabelief.planners.finite.hyper_states import Layer
+from metabelief.planners.finite.lookahead import search
 
 Table = dict[int, tuple[np.ndarray, np.ndarray]]  # for each step, sorted fingerprints and their action values
 

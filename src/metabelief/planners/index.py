@@ -12,7 +12,7 @@ import numpy as np
 from metabelief.core.arrays import whole
 from metabelief.core.compiled import compiled
 from metabelief.planners.agent import Turn, ValuePlanner
-from metabelief.planners.calibration import DEEPEST, beta_lift, calibrate, normal_lift
+from metabelief.planners.scores.calibration import DEEPEST, beta_lift, calibrate, normal_lift
 
 _LEAST, _MOST, _PER_DOUBLING = -12, 24, 2  # the tables' nodes, as powers of 2
 _NODES = (_MOST - _LEAST) * _PER_DOUBLING + 2

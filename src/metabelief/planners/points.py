@@ -20,9 +20,9 @@ from metabelief.core.problem import Problem
 from metabelief.core.seeds import Seed, generator
 from metabelief.planners import base
 from metabelief.planners.base import Planner
-from metabelief.planners.candidates import Candidates, best_tried
 from metabelief.planners.continuous import PointAgent, start
-from metabelief.planners.refine import Snap, distances
+from metabelief.planners.scores.candidates import Candidates, best_tried
+from metabelief.planners.scores.refine import Snap, distances
 
 _PASSES = 64  # times that a batch's candidates are scored; a larger batch takes several points each time
 _IMAGINED = 512  # the most imagined outcomes that the belief is given at once

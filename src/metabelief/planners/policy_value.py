@@ -8,9 +8,9 @@ from metabelief.core.problem import Problem
 from metabelief.core.seeds import Seed
 from metabelief.planners import base
 from metabelief.planners.agent import ValueAgent
-from metabelief.planners.baselines import Greedy
-from metabelief.planners.hyper_states import Budget, Layer, branch, child_fingerprints, children
-from metabelief.planners.solve import known
+from metabelief.planners.finite.hyper_states import Budget, Layer, branch, child_fingerprints, children
+from metabelief.planners.finite.solve import known
+from metabelief.planners.scores.baselines import Greedy
 
 
 def policy_value(

@@ -14,13 +14,13 @@ import pandas as pd
 from metabelief.core.tabular import Tabular
 from metabelief.logs.encoding import Levels, Number
 from metabelief.logs.layout import Layout
-from metabelief.logs.table import Table, read_table
 from metabelief.model.folder import load
 from metabelief.model.model import Model
 from metabelief.study.frames import with_integers
 from metabelief.study.results import table_results
 from metabelief.study.study import Exhausted, Study
 from metabelief.study.trials import DONE, FAILED, PENDING
+from metabelief.tables.table import Table, read_table
 
 _RISING_ROWS = 4
 

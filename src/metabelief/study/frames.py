@@ -9,8 +9,8 @@ import pandas as pd
 from pandas.api.types import is_float_dtype, is_numeric_dtype
 
 from metabelief.core.limits import check_limit
-from metabelief.logs.table import label
 from metabelief.study.space import is_number
+from metabelief.tables.table import label
 
 
 def as_frame(rows: Any, inputs: list[str]) -> pd.DataFrame:

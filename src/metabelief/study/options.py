@@ -13,10 +13,10 @@ from torch import Tensor
 from metabelief.beliefs.base import Belief
 from metabelief.core.limits import check_limit
 from metabelief.logs.encoding import Encoding, Levels
-from metabelief.logs.table import read_table
 from metabelief.study.frames import as_frame, check_size, plain, with_integers
 from metabelief.study.space import SearchSpace
 from metabelief.study.surrogate import Surrogate
+from metabelief.tables.table import read_table
 
 LISTED_UP_TO = 5_000  # a space with no more points than this is searched as a table
 _SAME = 1e-7  # of an input's range; a spreadsheet saves fewer digits than it was given

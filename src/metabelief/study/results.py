@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from metabelief.core.arrays import numbers
-from metabelief.logs.table import Table, label, read_table
 from metabelief.study.frames import as_frame
 from metabelief.study.options import Options
 from metabelief.study.trials import DONE, FAILED, PENDING, Trial
+from metabelief.tables.table import Table, label, read_table
 
 _WORDS = {"": np.nan, "pending": np.nan, "failed": np.nan}
 _SUCCESSES = "is not a whole number from 0 to the count, as this model's outcomes are successes"

@@ -14,7 +14,7 @@ import pandas as pd
 
 from metabelief.core.limits import check_limit
 from metabelief.logs.encoding import Encoding, Levels, Number
-from metabelief.logs.table import label
+from metabelief.tables.table import label
 
 
 def is_number(value: Any) -> bool:

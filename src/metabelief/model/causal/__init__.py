@@ -1,0 +1,1 @@
+"""The textbook sequence model: a causal transformer over the rows of a history."""

@@ -1,0 +1,189 @@
+"""The textbook sequence model: a causal transformer with one token a step and a loss at every prefix.
+
+Nothing about exchangeability or conjugacy is built in, which makes it the baseline for the default network.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from einops import rearrange
+from pydantic import NonNegativeInt, PositiveInt
+from torch import Tensor, nn
+
+from metabelief.beliefs.base import Belief
+from metabelief.beliefs.laws import CERTAIN
+from metabelief.core.history import History
+from metabelief.core.space import Space
+from metabelief.core.tabular import Tabular
+from metabelief.core.tally import Tally
+from metabelief.histories.behaviours import Behaviours
+from metabelief.histories.pooled import log_uniform_counts
+from metabelief.histories.sampler import Sampler
+from metabelief.model.layers import Block, KeysValues
+from metabelief.model.network import Network, tabular
+from metabelief.model.pooled.heads import COUNT_FEATURES, RealHead, count_features
+from metabelief.priors.base import Prior
+
+_SCORED = 32  # fresh outcomes of each input that every prefix is scored on
+_SHORTEST = 32  # steps in the shortest lesson; longer lessons hold fewer tasks
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Single pulls as the network reads them, each [tasks, steps]."""
+
+    row: Tensor
+    move: Tensor
+    pay: Tensor  # an index into the reward values, or a real reward
+    real: Tensor  # False for padding
+
+    @classmethod
+    def of(cls, space: Tabular, history: History) -> Self:
+        move, pay = space.split(history)
+        pay = pay if space.real else space.count_values(history, pay).argmax(-1)
+        return cls(history.state * space.actions + history.action, move, pay, history.count > 0)
+
+
+@dataclass(frozen=True)
+class Cache:
+    """Keys and values of the steps so far, to which more can be appended, and the last step's output."""
+
+    layers: tuple[KeysValues, ...]
+    real: Tensor  # [tasks, tokens]
+    output: Tensor  # [tasks, width]
+
+    def select(self, index: Tensor) -> Self:
+        layers = tuple((key[index], value[index]) for key, value in self.layers)
+        return type(self)(layers, self.real[index], self.output[index])
+
+
+class CausalTransformer(Network):
+    """`context` is the longest history. `arms` is the most that it serves where the prior treats arms alike.
+
+    A world is drawn by imagining `imagined` more outcomes of each input.
+    """
+
+    lessons_per_draw = 32
+    batch_size = 64
+
+    def __init__(
+        self,
+        space: Space,
+        *,
+        width: PositiveInt = 64,
+        depth: PositiveInt = 3,
+        heads: PositiveInt = 4,
+        context: PositiveInt = 256,
+        arms: PositiveInt = 10,
+        imagined: NonNegativeInt = 8,
+    ) -> None:
+        super().__init__()
+        space = tabular(space, "causal")
+        self.space = space = space.resized(actions=max(arms, space.actions)) if space.exchangeable else space
+        self.context, self.imagined = context, imagined
+        self.pays = 2 if space.real else len(space.values)
+        self.units = RealHead()
+        self.start = nn.Parameter(torch.randn(width))
+        self.embed_move = nn.Embedding(space.inputs * space.moves, width)
+        self.embed_pay = nn.Embedding(space.inputs * self.pays, width)
+        self.embed_outcome = nn.Embedding(space.moves * self.pays, width)
+        self.embed_position = nn.Linear(COUNT_FEATURES, width)
+        self.blocks = nn.ModuleList(Block(width, heads) for _ in range(depth))
+        self.norm = nn.LayerNorm(width)
+        self.read = nn.Linear(width, space.inputs * (space.moves + self.pays))
+        nn.init.zeros_(self.read.weight)
+
+    def read_outs(self) -> list[Tensor]:
+        return [self.read.weight]
+
+    def prepare(self, prior: Prior, rng: np.random.Generator) -> None:
+        if self.space.real:
+            sampler = Sampler(prior, 256, rng)
+            self.units.calibrate(sampler.block(np.full((sampler.size, sampler.space.inputs), 8)).pays)
+
+    def _embed(self, steps: Steps) -> Tensor:
+        tokens = self.embed_move(steps.row * self.space.moves + steps.move)
+        if not self.space.real:
+            pay = self.embed_pay(steps.row * self.pays + steps.pay)
+            return tokens + pay + self.embed_outcome(steps.move * self.pays + steps.pay)
+        score = ((steps.pay - self.units.centre) / self.units.spread).float()[..., None]
+        powers = (
+            self.embed_pay(steps.row * 2 + power) + self.embed_outcome.weight[power] for power in (0, 1)
+        )
+        return tokens + next(powers) * score + next(powers) * score.square().log1p()
+
+    def begin(self, tasks: int) -> Cache:
+        """The cache of an empty history: only the start token."""
+        tokens, layers = self.start.expand(tasks, 1, -1), []
+        for block in self.blocks:
+            tokens, layer = block(tokens)
+            layers.append(layer)
+        return Cache(tuple(layers), torch.ones(tasks, 1, dtype=torch.bool, device=self.device), tokens[:, 0])
+
+    def forward(self, cache: Cache, steps: Steps) -> tuple[Tensor, Cache]:
+        """Outputs at every prefix from the cache's on, [tasks, 1 + steps, width], and the longer cache."""
+        real, new = torch.cat([cache.real, steps.real], 1), steps.row.shape[1]
+        tokens = self._embed(steps) + self.embed_position(count_features(real.cumsum(1)[:, -new:].float()))
+        earlier = torch.ones(new, real.shape[1], dtype=torch.bool, device=real.device).tril(
+            real.shape[1] - new
+        )
+        mask, layers = earlier if real.all() else earlier & real[:, None, None], []
+        for block, past in zip(self.blocks, cache.layers, strict=True):
+            tokens, layer = block(tokens, mask, past)
+            layers.append(layer)
+        outputs = torch.cat([cache.output[:, None], tokens], 1)
+        last = (steps.real * torch.arange(1, new + 1, device=real.device)).amax(1)
+        return outputs, Cache(tuple(layers), real, outputs[torch.arange(len(last)), last])
+
+    def laws(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Every input's log-chances of moves and of pays, [..., inputs, x]; if real, a normal as Student t."""
+        raw = rearrange(self.read(self.norm(outputs)).float(), "... (i x) -> ... i x", i=self.space.inputs)
+        moves, pays = raw.split([self.space.moves, self.pays], -1)
+        moves = moves.masked_fill(self.space.successor.flatten(0, 1).to(raw.device) < 0, -1e4).log_softmax(-1)
+        if not self.space.real:
+            return moves, pays.log_softmax(-1)
+        mean, scale = (
+            self.units.centre + self.units.spread * pays[..., 0],
+            self.units.spread * pays[..., 1].exp(),
+        )
+        return moves, torch.stack([torch.full_like(mean, CERTAIN), mean, scale], -1)
+
+    def lessons(self, prior: Prior, size: int, rng: np.random.Generator) -> Iterator[tuple[Steps, Tally]]:
+        if self.space.exchangeable:
+            prior = prior.resized(actions=int(rng.integers(2, max(2, self.space.actions) + 1)))
+        length = int(
+            log_uniform_counts(min(_SHORTEST, self.context), 1.3 * self.context, 1, rng)[0].clip(
+                max=self.context
+            )
+        )
+        size = math.ceil(size * min(1, _SHORTEST / length))
+        sampler = Sampler(prior, size * self.lessons_per_draw, rng)
+        history = sampler.trajectories(length, Behaviours("mixed", sampler.size, sampler.space.inputs, rng))
+        target = sampler.block(
+            np.full((sampler.size, sampler.space.inputs), min(_SCORED, sampler.most_pulls))
+        )
+        for start in range(0, sampler.size, size):
+            yield Steps.of(sampler.space, history[start : start + size]), target[start : start + size]
+
+    def loss(self, lesson: tuple[Steps, Tally]) -> Tensor:
+        steps, target = lesson
+        outputs, _ = self(self.begin(len(steps.row)), steps)
+        moves, pays = (law[:, :, : target.moves.shape[1]] for law in self.laws(outputs))
+        total = (moves * target.moves[:, None].float()).sum()
+        if self.space.real:
+            count, _, average, squares = target.pays[:, None].unbind(-1)
+            _, mean, scale = pays.unbind(-1)
+            misfit = (squares + count * (average - mean) ** 2) / (2 * scale**2)
+            total = total - (misfit + count * (scale * math.sqrt(2 * math.pi)).log()).sum()
+        else:
+            total = total + (pays * target.pays[:, None].float()).sum()
+        return -total / (outputs.shape[1] * target.count.sum())
+
+    def belief(self, space: Space, tasks: int | None) -> Belief:
+        from metabelief.model.causal.belief import CausalBelief
+
+        return CausalBelief.start(self, tabular(space, "causal"), tasks)

@@ -1,0 +1,1 @@
+"""An ensemble of Gaussian processes whose hyperparameters a transformer infers."""

@@ -1,0 +1,1 @@
+"""A transformer over each input's sufficient statistics, for bandits and finite MDPs."""

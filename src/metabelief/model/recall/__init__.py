@@ -1,0 +1,1 @@
+"""Regression on remembered past tasks. It has no transformer."""

@@ -1,0 +1,234 @@
+"""The network for logs whose actions mean the same in every task.
+
+It attends over the past tasks, regresses the results so far on those that it attends to, and turns what the heads
+say of each action into a mixture of normals. No layer sees which action or task it is looking at, so a few tasks
+suffice to train it. In training, a task is never in the memory that predicts it.
+"""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from metabelief.beliefs.marginals import Marginals
+from metabelief.core.features import Features
+from metabelief.core.similarity import same
+from metabelief.core.space import Space
+from metabelief.histories.recall import episodes
+from metabelief.model.network import Network
+from metabelief.model.recall.belief import RecallBelief
+from metabelief.model.recall.memory import Memory, Recalled
+from metabelief.model.recall.regression import Heads, Regression
+from metabelief.model.recall.resemblance import PAIR_FEATURES, Standing, pair_features
+from metabelief.priors.base import Prior, take
+from metabelief.priors.past import PastTasks
+
+_HEAD_FEATURES, _TASK_FEATURES = 11, 10
+_TAIL = 2.0  # the weight of the score for results above the best so far, which decisions turn on
+
+
+@dataclass(frozen=True)
+class Lesson:
+    table: Recalled  # [points]
+    usable: Tensor  # [tasks, past]
+    tried: Tensor  # [tasks, n] rows of the table
+    moments: Tensor  # [tasks, n, 4]
+    asked: Tensor  # [tasks, queries]
+    truth: Tensor  # [tasks, queries] mean rewards
+    noise: Tensor  # [tasks]
+
+
+@dataclass(frozen=True)
+class Context:
+    """Results so far, as the network has read them. Rewards are in the memory's units."""
+
+    fit: Regression
+    own: Standing  # the results
+    past: Standing  # the remembered tasks' shapes at the same actions
+
+
+class RecallNetwork(Network):
+    lessons_per_draw = 8
+    batch_size = 24
+    lr = 4e-3
+
+    def __init__(
+        self, space: Space, *, width: PositiveInt = 64, heads: PositiveInt = 3, components: PositiveInt = 4
+    ) -> None:
+        super().__init__()
+        if not isinstance(space, Features):
+            raise ValueError(
+                "network=recall is for logs of real rewards whose actions are given as data.action"
+            )
+        self.memory, self.heads = Memory(space.levels), Heads(heads, space.inputs)
+        self.recallable: Tensor | None = None  # [past] if only some tasks are to be remembered
+        self.attend = nn.Sequential(nn.Linear(PAIR_FEATURES, 24), nn.SiLU(), nn.Linear(24, heads, bias=False))
+        self.embed = nn.Linear(heads * _HEAD_FEATURES + _TASK_FEATURES, width)
+        self.layers = nn.ModuleList(
+            nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))
+            for _ in range(2)
+        )
+        self.read = nn.Linear(width, components * (heads + 5))
+        nn.init.zeros_(self.read.weight)
+        start = torch.zeros(components, heads + 5)
+        start[:, 1], start[:, 2] = (
+            torch.linspace(0.3, -0.3, components),
+            torch.linspace(-0.7, 0.5, components),
+        )
+        self.read.bias = nn.Parameter(start.flatten())
+
+    def tables(self) -> list[nn.Parameter]:
+        return list(self.heads.parameters())
+
+    def read_outs(self) -> list[Tensor]:
+        return [self.read.weight]
+
+    def prepare(self, prior: Prior, rng: np.random.Generator) -> None:
+        prior = _past(prior)
+        self.memory.store(prior)
+        shares = prior.noise_sd / (prior.values.std(-1, correction=0).mean(-1) + 1e-9)
+        self.heads.expect_noise(float(shares[prior.drawn].median()) ** 2)
+
+    def recalling(self, tasks: np.ndarray) -> Self:
+        """The same network, remembering only the flagged `tasks`."""
+        other = copy.copy(self)
+        other.recallable = torch.from_numpy(tasks[: self.memory.shapes.shape[1]])
+        return other
+
+    def encode(self, seen: Recalled, moments: Tensor, usable: Tensor) -> Context:
+        live, usual = moments[..., 0] > 0, self.memory.units[2]
+        own, past = Standing(moments[..., 2:3], live, 1e-4 * usual), Standing(seen.shapes, live, 1e-3)
+        logits = self.attend(pair_features(own, past, self.memory)).mT
+        attention = logits.masked_fill(~usable[:, None], -1e4).to(seen.shapes.dtype).softmax(-1)
+        rough = (own.variance + usual**2 / own.n.clamp(min=1)).sqrt().flatten()
+        return Context(Regression(self.heads, self.memory, attention, seen, moments, rough), own, past)
+
+    def decode(self, context: Context, asked: Recalled) -> Marginals:
+        """Until the last lines, tensors are [tasks, heads or 1, queries or 1]."""
+        fit, own = context.fit, context.own
+        side = fit.side(asked)
+        cross, white = fit.whitened(side)
+        means, variances = fit.predict(side, white)
+        sds, unit = fit.size * variances.sqrt(), _geometric_mean(fit.size)
+        mean, sd, n = means.mean(1, keepdim=True), _geometric_mean(sds), own.n
+        best = torch.where(n > 0, own.best, mean.detach())
+
+        # The result of the most similar action tried: neighbours often tie.
+        apart = fit.covariance_diagonal(fit.seen)[..., None] + fit.covariance_diagonal(side)[:, :, None]
+        pull = fit.live.mT / ((apart - 2 * cross).mean(1).clamp(min=0) + 1e-3) ** 3
+        nearness = pull.sum(1, keepdim=True)
+        neighbour = torch.where(n > 0, own.values.mT @ pull / (nearness + 1e-30), mean)
+        # The more an action's own results say, the less the layers may move its prediction.
+        tried = same(fit.seen.at.points, asked.points)[:, None] & fit.live[..., None]
+        free = (1 - (variances * (tried / fit.errors[..., None]).sum(-2)).mean(1, keepdim=True)).clamp(0, 1)
+
+        # What trying each action next would have gained in the attended tasks.
+        gain = asked.shapes - context.past.best
+        lead = asked.shapes - context.past.values.take_along_dim(own.leader, 1) * (n > 0)
+        outlooks = gain.clamp(min=0), torch.sigmoid(30 * gain), (5 * lead).asinh()
+        votes = [fit.attention @ outlook.mT for outlook in outlooks]
+        by_head = [
+            ((means - best) / unit * 3).asinh(),
+            ((means - best) / sds).asinh(),
+            (means - mean) / sd,
+            (sds / unit).log().clamp(min=-5),
+            side.mean,
+            (side.variance + 1e-3).log() / 2,
+            (fit.size / unit).log(),
+            fit.misfit.log(),
+            (votes[0] + 1e-3).log() / 2 + 2,
+            3 * votes[1],
+            votes[2],
+        ]
+        by_task = [
+            n.clamp(max=60).log1p() - 2,
+            n == 0,
+            (unit / self.memory.units[2]).log().clamp(-4, 4),
+            best.clamp(-4, 4),
+            mean.clamp(-4, 4),
+            ((best - own.mean) / unit * 3).asinh() * (n > 0),
+            ((neighbour - mean) / sd).asinh(),
+            (nearness + 1e-3).log() / 6,
+            2 * asked.novelty[:, None],
+            1 - free,
+        ]
+        features = torch.cat(
+            [part.float().expand(-1, -1, mean.shape[-1]) for part in (*by_head, *by_task)], 1
+        )
+        hidden = self.embed(features.mT.clamp(-8, 8))
+        for layer in self.layers:
+            hidden = hidden + layer(hidden)
+        # For each component: its logit, shift and log sd, and how far it leans to each of the `options`.
+        raw = self.read(hidden).unflatten(-1, (-1, means.shape[1] + 5)).double()
+        options = (torch.cat([means, best.expand_as(mean), neighbour], 1) - mean).mT[:, :, None]
+        mean, sd, free = mean.mT, sd.mT, free.mT
+        shift = sd * raw[..., 1] + (
+            raw[..., 3:] * (6 * sd[..., None]) * torch.tanh(options / (6 * sd[..., None]))
+        ).sum(-1)
+        noise = _geometric_mean(fit.size * fit.noise.sqrt())
+        spread = sd * (free * raw[..., 2].clamp(-3.5, 3)).exp()
+        return Marginals(raw[..., 0].log_softmax(-1), mean + free * shift, spread, noise.expand_as(spread))
+
+    def lessons(self, prior: Prior, size: int, rng: np.random.Generator) -> Iterator[Lesson]:
+        prior, memory = _past(prior), copy.deepcopy(self.memory).cpu()
+        if memory.shapes.T.shape != prior.expected.shape or float(memory.units[0]) != prior.centre:
+            raise ValueError("init: that model remembers the tasks of another log; train without it")
+        table = memory.recall(prior.points, _known(memory, rng))
+        table = replace(table, shapes=table.shapes.float())
+        past, drawn = np.arange(len(prior.expected)), prior.sample_tasks(size * self.lessons_per_draw, rng)
+        for start in range(0, size * self.lessons_per_draw, size):
+            tasks = take(drawn, slice(start, start + size))
+            usable = prior.usable[past] & (tasks["sources"][..., None] != past).all(1)
+            thinned = usable & (rng.random(usable.shape) < rng.uniform(0.6, 1.4, (size, 1)))
+            usable = np.where(thinned.any(-1, keepdims=True), thinned, usable)
+            tried, moments, asked = episodes(tasks, table.shapes.numpy(), usable, rng)
+            truth = np.take_along_axis(tasks["values"], asked, 1)
+            # A row of padding keeps every tensor from being empty.
+            tried, moments = np.pad(tried, ((0, 0), (0, 1))), np.pad(moments, ((0, 0), (0, 1), (0, 0)))
+            yield Lesson(
+                table, *map(torch.from_numpy, (usable, tried, moments, asked, truth, tasks["noise"]))
+            )
+
+    def loss(self, lesson: Lesson) -> Tensor:
+        with torch.autocast(lesson.truth.device.type, enabled=False):
+            context = self.encode(lesson.table[lesson.tried], lesson.moments, lesson.usable)
+            marginals = self.decode(context, lesson.table[lesson.asked])
+            law, truth = marginals.value(), lesson.truth
+            best = context.own.best * (context.own.n > 0)
+            density = law.log_prob(truth)
+            below = law.log_weight + torch.special.log_ndtr((best - law.loc) / law.scale)
+            censored = torch.where(truth > best[..., 0], density, below.logsumexp(-1))  # a proper score too
+            noise_error = ((lesson.noise + 1e-9) / marginals.noise[:, 0, 0]).log()
+            return -(density + _TAIL * censored).mean() + 0.1 * (noise_error**2 + 1).sqrt().mean()
+
+    def belief(self, space: Space, tasks: int | None) -> RecallBelief:
+        assert isinstance(space, Features)
+        if [bool(level) for level in space.levels] != [bool(level) for level in self.memory.levels]:
+            raise ValueError(f"this model was trained on inputs with levels {list(self.memory.levels)}")
+        return RecallBelief.start(self, space, tasks)
+
+
+def _past(prior: Prior) -> PastTasks:
+    if not isinstance(prior, PastTasks):
+        raise ValueError("network=recall remembers past tasks, so it trains only on a log")
+    return prior
+
+
+def _known(memory: Memory, rng: np.random.Generator) -> Tensor | None:
+    """Now and then, hide a level or a few actions from the memory."""
+    if rng.random() > 0.25:
+        return None
+    column = int(rng.integers(len(memory.levels)))
+    codes = memory.anchors[:, column].long() if memory.levels[column] else torch.arange(len(memory.anchors))
+    number = int(codes.max()) + 1
+    known = ~torch.isin(codes, torch.from_numpy(rng.choice(number, 1 + number // 6, replace=False)))
+    return known if known.any() else None
+
+
+def _geometric_mean(by_head: Tensor) -> Tensor:
+    return by_head.log().mean(1, keepdim=True).exp()

@@ -1,0 +1,1 @@
+"""Exact and near-exact search where states and actions are finite."""

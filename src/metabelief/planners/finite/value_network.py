@@ -1,0 +1,215 @@
+"""Offline value approximation: fit a value over hyper-states once, then act on one step of lookahead.
+
+The network gives only what learning adds to the posterior mean's own value. Its targets are backups through
+the belief's predictive, carried along imagined runs as in Watkins's Q(λ), so no true task is ever needed.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+
+from metabelief.core.seeds import choose
+from metabelief.planners.agent import OfflinePlanner, Turn
+from metabelief.planners.finite.hyper_states import Branches, Layer, Links, branch, children, link
+from metabelief.planners.finite.solve import solve
+from metabelief.planners.finite.urns import UrnReader, average, mean_world, moments
+
+_ENTRIES = 30_000_000  # features that one round's runs may hold
+_FEWEST_RUNS = 8
+_WANDER = 0.1  # the chance of a random action in an imagined run
+_TRACE = 0.9  # λ
+_SWEEPS, _UPDATES, _BATCH, _RATE = 5, 60, 512, 5e-3
+
+
+class Described(NamedTuple):
+    """Hyper-states as the network sees them. A value is settled + scale · the network's output."""
+
+    features: Tensor  # [nodes, features]
+    settled: np.ndarray  # [nodes] the value if nothing more were learned
+    scale: np.ndarray  # [nodes] a rough size of what learning could add
+
+
+class Step(NamedTuple):
+    """One step of the imagined runs."""
+
+    links: Links
+    after: Described  # of every branch
+    taken: np.ndarray  # [runs] the branch that each run followed
+
+
+class Network:
+    """A perceptron whose weights come from a generator, so that torch's own stream is left alone."""
+
+    def __init__(self, features: int, width: int, rng: np.random.Generator) -> None:
+        shapes = [(features, width), (width, width), (width, 1)]
+        weights = [
+            rng.normal(0, (fan_out > 1) / math.sqrt(fan_in), (fan_in, fan_out)) for fan_in, fan_out in shapes
+        ]
+        self.weights = [torch.tensor(weight, dtype=torch.float32, requires_grad=True) for weight in weights]
+        self.biases = [torch.zeros(fan_out, requires_grad=True) for _, fan_out in shapes]
+
+    def __call__(self, hidden: Tensor) -> Tensor:
+        for weight, bias in zip(self.weights[:-1], self.biases, strict=False):
+            hidden = torch.nn.functional.silu(torch.addmm(bias, hidden, weight))
+        return torch.addmm(self.biases[-1], hidden, self.weights[-1])[:, 0]
+
+    @torch.no_grad()
+    def value(self, nodes: Described) -> np.ndarray:
+        return nodes.settled + nodes.scale * self(nodes.features).numpy().clip(0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValueNetwork(OfflinePlanner):
+    """Each of `rounds` imagines `runs` runs under the present network, and fits it to their backups."""
+
+    rounds: PositiveInt = 8
+    runs: PositiveInt = 512
+    width: PositiveInt = 64
+
+    def check(self, turn: Turn) -> None:
+        self.need(turn, total=True, single_pulls=True)
+
+    def values(self, turn: Turn) -> np.ndarray:
+        _, links, after = _expand(Layer.of(turn.belief, turn.state), turn, turn.step)
+        return links.action_values(self.worked_out(turn).value(after), turn.rules.discount)
+
+    def work_out(self, turn: Turn) -> Network:
+        roots, steps, rng = Layer.of(turn.belief, turn.state), turn.rules.horizon - turn.step, turn.rng
+        space, features = (
+            turn.belief.space,
+            _describe(roots[np.zeros(1, int)], turn, turn.step).features.shape[1],
+        )
+        outcomes = space.actions * space.moves * (7 if space.real else len(space.values))
+        runs = min(self.runs, _ENTRIES // (steps * outcomes * features))
+        if runs < min(self.runs, _FEWEST_RUNS):
+            self.refuse(
+                f"cannot hold {steps:,} steps of {outcomes:,} outcomes each",
+                "tree_search or a shorter horizon",
+            )
+        network = Network(features, self.width, rng)
+        optimiser = torch.optim.Adam(network.weights + network.biases, _RATE)
+        for done in range(self.rounds * _SWEEPS if steps > 1 else 0):
+            if done % _SWEEPS == 0:
+                starts = roots[rng.integers(len(roots), size=runs)]
+                first, imagined = _describe(starts, turn, turn.step), _imagine(starts, turn, network)
+            optimiser.param_groups[0]["lr"] = _RATE * (1 - done / (self.rounds * _SWEEPS))
+            nodes, target = _targets(first, imagined, network, turn.rules.discount)
+            _fit(network, optimiser, nodes, target, rng)
+        return network
+
+
+def _expand(layer: Layer, turn: Turn, step: int) -> tuple[Branches, Links, Described]:
+    branches = branch(layer, turn.rules, step)
+    every = np.arange(len(branches.parent))
+    return (
+        branches,
+        link(layer, branches, turn.rules, every),
+        _describe(children(layer, branches, every), turn, step + 1),
+    )
+
+
+def _imagine(layer: Layer, turn: Turn, network: Network) -> list[Step]:
+    steps = []
+    for step in range(turn.step, turn.rules.horizon):
+        branches, links, after = _expand(layer, turn, step)
+        values = links.action_values(network.value(after), turn.rules.discount)
+        wander = turn.rng.random(len(layer)) < _WANDER
+        action = np.where(wander, choose(np.isfinite(values), turn.rng), values.argmax(-1))
+        # The branch that is first to ring, each at a rate equal to its chance, is a fair draw.
+        rings = turn.rng.standard_exponential(len(branches.parent)) / branches.chance
+        order = np.lexsort((rings, branches.action != action[branches.parent], branches.parent))
+        taken = order[np.searchsorted(branches.parent[order], np.arange(len(layer)))]
+        steps.append(Step(links, after, taken))
+        layer = children(layer, branches, taken)
+    return steps
+
+
+def _targets(
+    first: Described, steps: list[Step], network: Network, discount: float
+) -> tuple[Described, np.ndarray]:
+    """The hyper-states that the runs passed through, and a better value for each."""
+    nodes = [first] + [Described(*(part[step.taken] for part in step.after)) for step in steps[:-1]]  # type: ignore[arg-type]
+    targets, error = [], np.zeros(len(first.settled))
+    for node, step in zip(reversed(nodes), reversed(steps), strict=True):
+        values = step.links.action_values(network.value(step.after), discount)
+        best = values.max(-1)
+        targets.append(
+            best + _TRACE * discount * (values.ravel()[step.links.slot[step.taken]] == best) * error
+        )
+        error = targets[-1] - network.value(node)
+    return _join(nodes), np.concatenate(targets[::-1])
+
+
+def _fit(
+    network: Network,
+    optimiser: torch.optim.Optimizer,
+    nodes: Described,
+    target: np.ndarray,
+    rng: np.random.Generator,
+) -> None:
+    useful = np.flatnonzero(nodes.scale > 0)
+    if not len(useful):
+        return
+    scale = nodes.scale[useful]
+    share = torch.from_numpy((target - nodes.settled)[useful] / scale).float()
+    weight, features = torch.from_numpy(scale / scale.mean()).float(), nodes.features[useful]
+    with torch.enable_grad():
+        for rows in torch.from_numpy(rng.integers(len(useful), size=(_UPDATES, _BATCH))):
+            optimiser.zero_grad()
+            (weight[rows] * (network(features[rows]) - share[rows]) ** 2).mean().backward()
+            optimiser.step()
+
+
+def _describe(layer: Layer, turn: Turn, step: int) -> Described:
+    return _join([_describe_piece(piece, turn, step) for _, piece in layer.pieces()])
+
+
+def _join(parts: list[Described]) -> Described:
+    features, settled, scale = zip(*parts, strict=True)
+    return Described(torch.cat(features), np.concatenate(settled), np.concatenate(scale))
+
+
+def _describe_piece(layer: Layer, turn: Turn, step: int) -> Described:
+    """For each input: how far it trails its state's best, how unsure that is, and how fast it can be learned."""
+    rules, space, left = turn.rules, turn.belief.space, turn.problem.weight(step)
+    urns = UrnReader().read(layer.belief.mixture)
+    solution = solve(
+        mean_world(urns, rules), rules, min(step, rules.horizon - 1), end=rules.horizon, tolerance=1e-7
+    )
+    parts, q = moments(urns, rules, solution.ahead), solution.q[:, 0]
+    doubt = average(urns, parts.doubt + (parts.mean - average(urns, parts.mean)[..., None]) ** 2)
+    doubt *= (rules.allowed & ~rules.terminal[:, None]).ravel()
+    behind = np.where(rules.allowed, q.max(-1, keepdims=True) - q, 0).reshape(doubt.shape)
+    unit = np.sqrt(doubt.mean(-1, keepdims=True))
+    sd, gap, noise = (
+        part / (unit + 1e-300) for part in (np.sqrt(doubt), behind, np.sqrt(average(urns, parts.noise)))
+    )
+    rate = sd**2 / (sd**2 + noise.clip(max=1e100) ** 2 + 1e-300)
+    columns = np.stack([sd - 1, 2 / (1 + gap) - 1, np.tanh(gap / 2), np.log1p(rate * left) - 1, 3 * rate], -1)
+    if space.exchangeable and rules.allowed.all() and rules.pay_share:
+        columns = np.take_along_axis(columns, np.lexsort((-sd, gap))[..., None], 1)
+    level = np.zeros((len(layer), 1))
+    if turn.bandit and np.ptp(rules.values) > 0:  # near the rewards' bounds, the posterior is skewed
+        level += (
+            (
+                average(urns, parts.mean).max(-1, keepdims=True)
+                - rules.discount * solution.ahead
+                - rules.values.mean()
+            )
+            * 4
+            / np.ptp(rules.values)
+        )
+    clock = [
+        math.log1p(left) / 2 - 1,
+        2 / max(left, 1),
+        step % rules.episode / rules.episode * bool(turn.problem.episode),
+    ]
+    here = layer.state[:, None] == np.arange(space.states)
+    features = np.hstack([columns.reshape(len(layer), -1), level, np.tile(clock, (len(layer), 1)), here])
+    scale = max(left - 1, 0) * unit[:, 0] * (sd**2 / (1 + gap)).mean(-1)
+    return Described(torch.from_numpy(features).float(), solution.at(layer.state).max(-1) * (left > 0), scale)

@@ -1,0 +1,32 @@
+"""The two planners that never set out to learn."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from metabelief.core.problem import Problem
+from metabelief.planners.agent import OneStep, Turn
+from metabelief.planners.finite.solve import known
+from metabelief.planners.scores.arms import Arms
+
+
+@dataclass(frozen=True)
+class Random(OneStep):
+    """Any allowed action, with equal chances."""
+
+    def score(self, arms: Arms, problem: Problem, step: int, rng: np.random.Generator) -> np.ndarray:
+        return rng.random(arms.mean.shape)
+
+    def values(self, turn: Turn) -> np.ndarray:
+        return np.zeros((turn.belief.size, turn.belief.space.actions))
+
+
+@dataclass(frozen=True)
+class Greedy(OneStep):
+    """The best action if the posterior mean were the truth."""
+
+    def score(self, arms: Arms, problem: Problem, step: int, rng: np.random.Generator) -> np.ndarray:
+        return arms.mean
+
+    def mdp_values(self, turn: Turn) -> np.ndarray:
+        return turn.solve("mean", known(turn.belief.mean_world(), turn.rules)).at(turn.state)

@@ -1,0 +1,55 @@
+"""The posterior mean, with a bonus for what is still unknown (Kolter and Ng, 2009; Sorg, Singh and Lewis, 2010)."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import NonNegativeFloat
+
+from metabelief.planners.agent import Turn, ValuePlanner
+from metabelief.planners.finite.solve import Known, Solution
+from metabelief.planners.finite.urns import Moments, average, mean_world, moments
+
+SCALE = 0.2
+
+
+class Optimism(NamedTuple):
+    world: Known  # the posterior mean
+    plain: Solution  # of `world`
+    parts: Moments  # of each input's backed-up value under `plain`
+    rate: np.ndarray  # [tasks, inputs] the share of its surprise by which one outcome moves that value
+    bonus: np.ndarray  # [tasks, inputs]
+
+    @property
+    def hopeful(self) -> Known:
+        return Known(self.world.chance, self.world.reward + self.bonus)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExplorationBonus(ValuePlanner):
+    """Each input's bonus is `scale` × log(discounted steps left) × the sd of the update that trying it brings.
+
+    That update is to the input's backed-up value, so the bonus has the rewards' units, falls as 1 / count where
+    inputs are independent, and vanishes where other inputs have already settled the matter.
+    """
+
+    scale: NonNegativeFloat = SCALE
+
+    def check(self, turn: Turn) -> None:
+        self.need(turn, total=True)
+
+    def values(self, turn: Turn) -> np.ndarray:
+        return turn.solve("hopeful", optimism(turn, self.scale).hopeful).at(turn.state)
+
+
+def optimism(turn: Turn, scale: float) -> Optimism:
+    urns = turn.urns
+    world = mean_world(urns, turn.rules)
+    plain = turn.solve("mean", world)
+    parts = moments(urns, turn.rules, plain.ahead)
+    doubt = average(urns, parts.doubt + (parts.mean - average(urns, parts.mean)[..., None]) ** 2)
+    spread = doubt + average(urns, parts.noise) / turn.problem.block
+    rate = np.divide(doubt, spread, out=np.zeros_like(doubt), where=spread > 0)
+    bonus = scale * math.log(turn.problem.weight(turn.step)) * rate * np.sqrt(spread)
+    return Optimism(world, plain, parts, rate, bonus)

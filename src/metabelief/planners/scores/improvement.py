@@ -1,0 +1,77 @@
+"""Log expected improvement (Ament et al., 2023), and its two-step lookahead."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+import torch
+
+from metabelief.beliefs.features import single_pulls
+from metabelief.beliefs.marginals import normal_nodes
+from metabelief.core.problem import Problem
+from metabelief.planners.agent import OneStep, Turn
+from metabelief.planners.scores.arms import Arms
+from metabelief.planners.scores.candidates import Candidates, best_tried
+
+_FIRST, _SECOND, _OUTCOMES = 12, 96, 5  # first moves, second moves, and imagined outcomes between them
+
+
+class PointRule(OneStep):
+    """A one-step rule for continuous inputs only."""
+
+    separable: ClassVar[bool] = True  # whether a candidate's score is its own, whatever others there are
+
+    @abstractmethod
+    def rate(self, candidates: Candidates, rng: np.random.Generator) -> np.ndarray:
+        """[tasks, candidates] the agent takes the highest."""
+
+    def score(self, arms: Arms, problem: Problem, step: int, rng: np.random.Generator) -> np.ndarray:
+        assert isinstance(arms, Candidates)
+        return self.rate(arms, rng)
+
+    def check(self, turn: Turn) -> None:
+        self.refuse("is for continuous inputs", "value_of_information")
+
+
+@dataclass(frozen=True)
+class ExpectedImprovement(PointRule):
+    """The point expected to exceed by most the best posterior mean among those tried."""
+
+    def rate(self, candidates: Candidates, rng: np.random.Generator) -> np.ndarray:
+        return candidates.log_improvement.numpy()
+
+
+def two_steps(candidates: Candidates, problem: Problem, step: int, rng: np.random.Generator) -> np.ndarray:
+    """[tasks, candidates] the value of each promising move followed by the best reply to its outcome.
+
+    Outcomes are quadrature nodes of the predictive, and the belief is really updated on each.
+    """
+    total, (size, count) = problem.objective == "total", candidates.action.shape[:2]
+    now = torch.from_numpy(candidates.mean) if total else candidates.log_improvement.exp()
+    if problem.horizon - step <= 1:
+        return candidates.mean if total else candidates.log_improvement.numpy()
+    order = _varied(candidates, rng)
+    moves, replies = order[:, :_FIRST], candidates.take(order[:, : min(_SECOND, count)])
+    first, (nodes, chances) = candidates.take(moves), normal_nodes(_OUTCOMES)
+    outcomes = torch.stack([first.marginals.outcome().icdf(torch.special.ndtr(node)) for node in nodes], -1)
+    copies = outcomes[0].numel()
+    state, action = (part.flatten(0, 1).repeat_interleave(_OUTCOMES, 0)[:, None] for part in first.inputs)
+    later = candidates.belief.fork(copies).assume(single_pulls(state, action, outcomes.view(-1, 1)))
+    state, action = (part.repeat_interleave(copies, 0) for part in replies.inputs)
+    after = Candidates(later, state, action)
+    if total:
+        ahead = torch.from_numpy(after.mean) * (problem.weight(step) - 1)
+    else:
+        ahead = replace(after, incumbent=best_tried(later)).log_improvement.exp()
+    value = now.gather(1, moves) + ahead.amax(1).view(size, -1, _OUTCOMES) @ chances
+    return candidates.spread(moves, value, -np.inf)
+
+
+def _varied(candidates: Candidates, rng: np.random.Generator) -> torch.Tensor:
+    """Candidates in order of promise, jostled so that near copies of the best do not fill the list."""
+    promise = candidates.log_improvement
+    jostled = promise + torch.from_numpy(rng.gumbel(size=promise.shape))
+    jostled.scatter_(1, promise.argmax(1, keepdim=True), torch.inf)
+    jostled.scatter_(1, torch.from_numpy(candidates.mean).argmax(1, keepdim=True), torch.inf)
+    return jostled.argsort(dim=1, descending=True, stable=True)

@@ -1,0 +1,151 @@
+"""What the simulations of each task start from: worked out for a whole batch, and taken apart in compiled code."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from metabelief.core.compiled import compiled
+from metabelief.core.problem import Problem
+from metabelief.core.rules import Rules
+from metabelief.planners.agent import Turn
+from metabelief.planners.finite.solve import TOLERANCE, Known, elapsed, induct, solve, stationary
+from metabelief.planners.finite.urns import Urns, average, moments, of_task
+from metabelief.planners.scores.exploration_bonus import optimism
+from metabelief.planners.tree.leaf_policy import VOTING, Leaf, elect
+from metabelief.planners.tree.simulation import Start
+
+_NEGLECTED = 0.05  # the discount at which a simulation hands over to the solved values
+_DEEPEST = 1000
+_REPLAN_ENTRIES = 10_000  # the most numbers in the voters' laws for which it may solve them again on the way
+
+
+class Roots(NamedTuple):
+    """Arrays lead with the task, but for `fade`. `Leaf` and `Start` say what the rest of the fields mean."""
+
+    urns: Urns
+    hopeful: Known  # the posterior mean, with the bonus
+    q: np.ndarray  # [tasks, 1, states, actions] of `hopeful`; with no layer where each step needs its own
+    plain: np.ndarray  # [tasks, actions] the values if the posterior mean were the truth
+    bonus: np.ndarray
+    fade: np.ndarray
+    rate: np.ndarray
+    strength: np.ndarray
+    expected: np.ndarray
+    estimates: np.ndarray  # [tasks, inputs, components] each component's `expected`
+    rewards: np.ndarray  # [tasks, inputs, components]
+    potential: np.ndarray
+    tail: np.ndarray
+    state: np.ndarray
+    seed: np.ndarray
+    step: int
+    last: int  # the step from which the layers of `q` are solved backwards
+    width: int
+    hasty: bool
+    lasting: float
+
+
+def gather(turn: Turn, *, bonus: float, depth: int | None, width: int, hasty: bool) -> Roots:
+    rules, urns, step, hope = turn.rules, turn.urns, turn.step, optimism(turn, bonus)
+    felt = math.inf if rules.discount == 1 else math.log(_NEGLECTED) / math.log(max(rules.discount, 1e-300))
+    depth = min(rules.horizon - step, depth or math.ceil(min(felt, _DEEPEST)))
+    hopeful, potential, end = hope.hopeful, hope.plain.ahead, step + depth
+    if stationary(rules, end):
+        q, tail = turn.solve("hopeful", hopeful).q, potential
+    else:
+        q, tail = np.empty((len(potential), 0, *rules.allowed.shape)), np.zeros_like(potential)
+        if end < rules.horizon:
+            tail = solve(hope.world, rules, end, end=rules.horizon).q[:, 0].max(-1)
+    doubt, noise = average(urns, hope.parts.doubt), average(urns, hope.parts.noise)
+    may_replan = _replans(rules, 2) and (urns.weight.max(-1) < 1 - VOTING).any()
+    return Roots(
+        urns=urns,
+        hopeful=hopeful,
+        q=q,
+        plain=hope.plain.at(turn.state),
+        bonus=hope.bonus,
+        fade=_fade(rules.discount, rules.horizon - step, depth),
+        rate=hope.rate,
+        strength=np.divide(noise, doubt, out=np.full_like(doubt, 1e15), where=doubt > 0).clip(1e-9, 1e15),
+        expected=average(urns, hope.parts.mean),
+        estimates=hope.parts.mean,
+        rewards=moments(urns, rules).mean if may_replan else hope.parts.mean,
+        potential=potential,
+        tail=tail,
+        state=np.array(turn.state),
+        seed=turn.rng.integers(2**63, size=len(potential)),
+        step=step,
+        last=rules.episode_end(end - 1),
+        width=min(rules.allowed.shape[1], width),
+        hasty=hasty,
+        lasting=_lasting(turn.problem, step),
+    )
+
+
+@compiled
+def root(roots: Roots, rules: Rules, task: int) -> tuple[Urns, Leaf, Start]:
+    depth, (states, actions) = len(roots.fade), rules.allowed.shape
+    q, trust = roots.q[task], np.ones(depth)
+    if not len(q):
+        layers, (chance, reward) = np.empty((1, depth, states, actions)), roots.hopeful
+        one, zero = slice(task, task + 1), np.zeros((1, states))
+        induct(rules, chance[one], reward[one], roots.step, roots.last, TOLERANCE, zero, layers)
+        q = layers[0]
+        if states > 1:
+            _shrink(trust, q, rules, roots.step)
+    voters, votes = elect(roots.urns.weight[task])
+    dissent, rewards = np.empty((states * actions, len(voters))), np.empty((states * actions, len(voters)))
+    for row in range(states * actions):
+        mean = 0.0
+        for voter in range(len(voters)):
+            mean += votes[voter] * roots.estimates[task, row, voters[voter]]
+        for voter in range(len(voters)):
+            dissent[row, voter] = roots.estimates[task, row, voters[voter]] - mean
+            rewards[row, voter] = roots.rewards[task, row, voters[voter]]
+    learning = (roots.bonus[task], roots.fade, roots.rate[task], roots.strength[task], roots.expected[task])
+    leaf = Leaf(q, *learning, voters, votes, dissent, rewards, _replans(rules, len(voters)))
+    where = (roots.state[task], roots.step, roots.seed[task], roots.width)
+    start = Start(*where, roots.potential[task], trust, roots.hasty, roots.tail[task], roots.lasting)
+    return of_task(roots.urns, task), leaf, start
+
+
+@compiled
+def _replans(rules: Rules, voters: int) -> bool:
+    return len(rules.terminal) > 1 and 0 < rules.payoff.size * voters <= _REPLAN_ENTRIES
+
+
+@compiled
+def _shrink(trust: np.ndarray, q: np.ndarray, rules: Rules, step: int) -> None:
+    """The states' values draw together as the end nears, and so must the potential."""
+    reach = np.empty(len(q))
+    for now in range(len(q)):
+        low, high = np.inf, -np.inf
+        for state in range(q.shape[1]):
+            value = -np.inf
+            for action in range(q.shape[2]):
+                value = max(value, q[now, state, action])
+            low, high = min(low, value), max(high, value)
+        reach[now] = high - low
+    for now in range(len(q)):
+        if (step + now + 1) % rules.episode == 0 or step + now + 1 == rules.horizon:
+            trust[now] = 0.0
+        elif now + 1 < len(q):
+            trust[now] = min(reach[now + 1] / max(reach[0], 1e-300), 1.0)
+
+
+@compiled
+def _fade(discount: float, steps: int, depth: int) -> np.ndarray:
+    """[depth] the bonus at each step, as a share of the first's."""
+    logs = np.array([math.log(elapsed(steps - now, discount)) for now in range(depth)])
+    return logs / max(logs[0], 1e-300)
+
+
+def _lasting(problem: Problem, step: int) -> float:
+    """The share of the bonus that a simulation counts as reward: none, unless the score outlasts the discount.
+
+    What is learned then goes on paying after the simulation has stopped caring, and a search that ignored
+    this would overrule the leaf policy's exploration and settle on the first route that it found.
+    """
+    planned = math.log(problem.weight(step))
+    scored = math.log(elapsed(problem.horizon - step, float(problem.scored_with)))
+    return 1 - planned / scored if scored > planned + 1e-9 else 0.0

@@ -1,0 +1,152 @@
+"""Monte Carlo search over hyper-states with root sampling, after BAMCP (Guez, Silver and Dayan, 2012).
+
+It differs in three ways, each of which cuts the simulations needed. Off the tree it follows `exploration_bonus`,
+which learns as it goes but never knows the world. A node's actions are played in the same worlds with the same
+luck. And a node leaves that policy only when the paired gap stands out from its noise.
+"""
+
+import math
+import time
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from metabelief.beliefs.base import Belief
+from metabelief.core.compiled import compiled
+from metabelief.core.cores import cores, spread
+from metabelief.core.limits import LIMITS, check_limit
+from metabelief.core.problem import Problem
+from metabelief.core.rules import Rules
+from metabelief.core.seeds import Seed
+from metabelief.planners.agent import Turn, ValuePlanner
+from metabelief.planners.scores.exploration_bonus import SCALE, ExplorationBonus
+from metabelief.planners.tree.roots import Roots, gather, root
+from metabelief.planners.tree.search_tree import BASE, BEST, SIMULATIONS, TRIALS, Tree, Trials, learn, plant
+from metabelief.planners.tree.simulation import next_round, run_trials, workspace
+
+_SIMULATIONS = 400
+_SHARES = 6  # of a batch's tasks, for each core; searches differ in length, so fewer would leave one idle
+_SHARED_FROM = 20_000  # simulated steps in a round from which it pays to share it among cores
+
+
+class Findings(NamedTuple):
+    values: np.ndarray  # [tasks, actions]
+    best: np.ndarray  # [tasks]
+    simulations: np.ndarray  # [tasks]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TreeSearch(ValuePlanner):
+    """The result for a seed and a number of simulations is the same on any number of cores.
+
+    Attributes:
+        simulations: for each decision. With 0, the leaf policy acts alone. By default, and without `seconds`,
+            up to 400: the search stops once one action is clear of the rest.
+        seconds: for each decision of each task. With `simulations` too, whichever ends first.
+        depth: steps in a simulation; by default, until the discount falls to 0.05, and 1,000 at most.
+        caution: standard errors by which an action must beat the leaf policy's.
+        bonus: the leaf policy's `scale`.
+        taper: shrink the default budget with the root of a step's weight in a discounted score. `plan`, which
+            reports that score, does so unless this is false.
+    """
+
+    simulations: NonNegativeInt | None = None
+    seconds: PositiveFloat | None = None
+    depth: PositiveInt | None = None
+    caution: NonNegativeFloat = 1.5
+    bonus: NonNegativeFloat = SCALE
+    taper: bool | None = None
+
+    def __post_init__(self) -> None:
+        check_limit("simulations", self.simulations or 0)
+
+    @property
+    def spreads(self) -> bool:
+        return True
+
+    def budget(self, turn: Turn) -> int:
+        if self.simulations is not None:
+            return self.simulations
+        if self.seconds is not None:
+            return LIMITS["simulations"]
+        share = math.sqrt(turn.problem.scored_with**turn.step) if self.taper else 1.0
+        return int(_SIMULATIONS * share) if share > 0.1 else 0
+
+    def prepare(self, belief: Belief, problem: Problem, *, seed: Seed = None) -> "TreeSearch":
+        return self if self.taper is not None else replace(self, taper=True)
+
+    def check(self, turn: Turn) -> None:
+        self.need(turn, total=True, single_pulls=True)
+
+    def values(self, turn: Turn) -> np.ndarray:
+        return (
+            self.search(turn).values if self.budget(turn) else ExplorationBonus(scale=self.bonus).values(turn)
+        )
+
+    def ranking(self, turn: Turn) -> np.ndarray:
+        if not self.budget(turn):
+            return self.values(turn)
+        hasty = self.simulations is None and self.seconds is None
+        return (self.search(turn, hasty=hasty).best[:, None] == np.arange(turn.belief.space.actions)) * 1.0
+
+    def search(self, turn: Turn, *, hasty: bool = False) -> Findings:
+        rules, budget, tasks = turn.rules, self.budget(turn), turn.belief.size
+        roots = gather(turn, bonus=self.bonus, depth=self.depth, width=max(8, budget // 32), hasty=hasty)
+        found = Findings(roots.plain, np.zeros(tasks, int), np.zeros(tasks, int))
+        playing = np.flatnonzero(~rules.terminal[turn.state])
+        if self.seconds is None and budget * len(roots.fade) < 25 * _SHARED_FROM:
+            shares = np.array_split(playing, max(1, min(len(playing), _SHARES * cores())))
+            spread(partial(_search_each, roots, rules, budget, float(self.caution), found), shares)
+        else:
+            helpers = cores() if len(playing) == 1 else 1
+            spread(partial(self._search_long, roots, rules, budget, helpers, found), playing.tolist())
+        return found
+
+    def _search_long(
+        self, roots: Roots, rules: Rules, budget: int, helpers: int, found: Findings, task: int
+    ) -> None:
+        """One task's search, a round at a time, so that it can watch the clock and share its trials out."""
+        (urns, leaf, start), tree = root(roots, rules, task), plant(budget, rules.allowed.shape[1])
+        began, depth = time.perf_counter(), len(start.trust)
+        scratches = [workspace(urns, rules) for _ in range(helpers)]
+        while count := next_round(tree, start, budget):
+            done = int(tree.progress[TRIALS])
+            if self.seconds is not None and done:
+                spent = time.perf_counter() - began
+                count = min(count, int(done * (self.seconds - spent) / spent))
+                if count <= 0:
+                    break
+            edges = np.linspace(0, count, (helpers if count * depth > _SHARED_FROM else 1) + 1).astype(int)
+            shares = list(zip(scratches, (done + edges).tolist(), np.diff(edges).tolist(), strict=False))
+            rounds: list[Trials] = spread(
+                lambda share: run_trials(urns, rules, leaf, start, tree, *share), shares
+            )
+            for trials in rounds:
+                learn(tree, trials, float(self.caution))
+        _conclude(tree, found, task)
+
+
+@compiled
+def _search_each(
+    roots: Roots, rules: Rules, budget: int, caution: float, found: Findings, tasks: np.ndarray
+) -> None:
+    for task in tasks:
+        urns, leaf, start = root(roots, rules, task)
+        tree, scratch = plant(budget, rules.allowed.shape[1]), workspace(urns, rules)
+        while next_round(tree, start, budget):
+            first, count = tree.progress[TRIALS], next_round(tree, start, budget)
+            learn(tree, run_trials(urns, rules, leaf, start, tree, scratch, first, count), caution)
+        _conclude(tree, found, task)
+
+
+@compiled
+def _conclude(tree: Tree, found: Findings, task: int) -> None:
+    """An action that was never tried keeps its gap under the posterior mean, which `found` holds at first."""
+    values, base = found.values[task], found.values[task, tree.nodes[0, BASE]]
+    for action in range(len(values)):
+        count, total = tree.gaps[0, action, 0], tree.gaps[0, action, 1]
+        values[action] = tree.root[0] + (total / count if count else values[action] - base)
+    found.best[task], found.simulations[task] = tree.nodes[0, BEST], tree.progress[SIMULATIONS]

@@ -1,0 +1,1 @@
+"""Reading users' files: CSV, text, Parquet and workbooks."""
