@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import metabelief as mb
-from metabelief.evaluation.statistics import mean_se
+from metabelief.evaluation.standard_errors import mean_se
 from metabelief.priors.domains import domain
 
 # Its numbers for each domain, and for lazy sampling from the flat (2) or the sparse (3) prior.

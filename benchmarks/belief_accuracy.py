@@ -14,7 +14,7 @@ from metabelief.beliefs.pooled import PooledBelief
 from metabelief.core.seeds import generator
 from metabelief.evaluation import baselines, measures
 from metabelief.evaluation.measures import Probe
-from metabelief.evaluation.statistics import mean_se
+from metabelief.evaluation.standard_errors import mean_se
 from metabelief.evaluation.subjects import prior_of
 from metabelief.histories.behaviours import BEHAVIOURS, Behaviours
 from metabelief.histories.sampler import Sampler
@@ -37,8 +37,8 @@ def histories(prior, empty, tasks, behaviour, rng, lengths):
         if length <= WALKS[-1]:
             yield length, [Probe(belief.fork(tasks).absorb(walk[:, :length]), rows) for belief in empty]
         elif all(isinstance(belief, PooledBelief) for belief in empty):
-            tally = sampler.tallies(np.full(tasks, length), behaviours)
-            yield length, [Probe(belief.fork(tasks).add(tally), rows) for belief in empty]
+            statistics = sampler.statistics(np.full(tasks, length), behaviours)
+            yield length, [Probe(belief.fork(tasks).add(statistics), rows) for belief in empty]
 
 
 def divergences(model, tasks, seed, lengths=WALKS + BLOCKS):
@@ -48,7 +48,7 @@ def divergences(model, tasks, seed, lengths=WALKS + BLOCKS):
     for behaviour in BEHAVIOURS:
         rng = generator(seed, behaviour)
         for length, (exact, learned, flat) in histories(prior, empty, tasks, behaviour, rng, lengths):
-            found = {"kl": measures.kl(exact, learned), "next_state": measures.kl_moves(exact, learned)}
+            found = {"kl": measures.kl(exact, learned), "next_state": measures.kl_transitions(exact, learned)}
             found["independent"] = measures.kl(exact, flat)
             frames.append(pd.DataFrame({"behaviour": behaviour, "length": length, **found}))
     return pd.concat(frames)
@@ -76,7 +76,7 @@ def by_arms(model, arms, tasks, seed):
         ):
             error, ratio = measures.scaled_errors(exact, learned)
             found = {"square": error.square().nanmean(-1), "sd_error": (ratio - 1).abs().nanmedian(-1).values}
-            unpulled = exact.belief.tally.count == 0
+            unpulled = exact.belief.statistics.count == 0
             found["unpulled"] = error.square().masked_fill(~unpulled, torch.nan).nanmean(-1)
             frame = pd.DataFrame({"arms": arms, "length": length, **found})
             if first < 16:

@@ -14,7 +14,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
 
 import metabelief as mb
-from metabelief.evaluation.statistics import mean_se
+from metabelief.evaluation.standard_errors import mean_se
 
 
 def batches(prior, count, size, rng):
@@ -59,7 +59,11 @@ def smooth(model, scale, rng):
             belief.predict(action=targets[0, 2:]).reward
             for belief in (learned.suppose(**imagined), exact.update(**imagined))
         )
-        shortfalls.append(np.diff([law.log_prob(torch.from_numpy(truth[0, 2:])).mean() for law in later])[0])
+        shortfalls.append(
+            np.diff([distribution.log_prob(torch.from_numpy(truth[0, 2:])).mean() for distribution in later])[
+                0
+            ]
+        )
     show("  worlds: mean absolute error of correlations (4,000 draws)", errors)
     show("  worlds: correlation of points 0.1 apart, learned", np.array(sizes)[:, 0])
     show("    exact", np.array(sizes)[:, 1])

@@ -12,7 +12,7 @@ import torch
 
 import metabelief as mb
 from metabelief.cli.output import show
-from metabelief.evaluation.statistics import mean_se
+from metabelief.evaluation.standard_errors import mean_se
 
 
 def main() -> None:
@@ -28,8 +28,8 @@ def main() -> None:
     state, rows = np.zeros(given.tasks, dtype=int), []
     for step in range(241):
         if step in (0, 5, 15, 60, 240):
-            pays = (belief.sample_worlds(given.worlds, seed=rng).mean_reward > 0).flatten(2).double()
-            one_goal = torch.cdist(pays, valid, p=1).amin(-1) == 0
+            rewards = (belief.sample_worlds(given.worlds, seed=rng).mean_reward > 0).flatten(2).double()
+            one_goal = torch.cdist(rewards, valid, p=1).amin(-1) == 0
             share, error = mean_se(100 * one_goal.double().mean(-1).numpy())
             rows.append({"steps": step, "one goal %": float(share), "se": float(error)})
         action = rng.integers(prior.space.actions, size=given.tasks)

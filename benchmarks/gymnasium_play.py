@@ -9,7 +9,7 @@ import pandas as pd
 
 import metabelief as mb
 from metabelief.cli.output import show
-from metabelief.evaluation.statistics import mean_se
+from metabelief.evaluation.standard_errors import mean_se
 
 STEPS = 200
 EPISODES = {"FrozenLake-v1": 200, "CliffWalking-v1": 50}

@@ -11,11 +11,11 @@ import pandas as pd
 from learned_planning import ratio, regrets
 
 import metabelief as mb
-from metabelief.beliefs.laws import ABSENT, Dirichlet
-from metabelief.beliefs.mixture import Law
+from metabelief.beliefs.families import ABSENT, Dirichlet
+from metabelief.beliefs.mixture import Conjugate
 from metabelief.beliefs.pooled import ConjugateBelief
 from metabelief.cli.output import show
-from metabelief.evaluation.statistics import mean_se
+from metabelief.evaluation.standard_errors import mean_se
 
 PRIOR = f"{Path(__file__).parents[1] / 'data_gen' / 'inventory.py'}:Inventory"
 RIVAL_PLANNERS = ("greedy", "thompson", "exploration_bonus", "value_of_information")  # each gets its best
@@ -27,8 +27,13 @@ def independent_rows(prior: mb.Prior) -> dict[str, mb.Belief]:
     possible = (space.successor >= 0).flatten(0, 1).double()
     tables = {f"Dirichlet({each})": each * possible for each in (0.1, 0.3, 1)}
     tables["Dirichlet, fitted"] = cloud.parts[0].matched
-    laws = {name: Law(Dirichlet(), table.clamp(min=ABSENT)[None, :, None]) for name, table in tables.items()}
-    return {name: ConjugateBelief.start(space, None, moves=law) for name, law in laws.items()}
+    distributions = {
+        name: Conjugate(Dirichlet(), table.clamp(min=ABSENT)[None, :, None]) for name, table in tables.items()
+    }
+    return {
+        name: ConjugateBelief.start(space, None, transitions=distribution)
+        for name, distribution in distributions.items()
+    }
 
 
 def main() -> None:

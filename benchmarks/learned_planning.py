@@ -11,7 +11,7 @@ import pandas as pd
 
 import metabelief as mb
 from metabelief.cli.output import show
-from metabelief.evaluation.statistics import mean_se
+from metabelief.evaluation.standard_errors import mean_se
 
 PRIORS = [
     "bernoulli_bandit",

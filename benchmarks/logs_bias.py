@@ -13,7 +13,7 @@ import torch
 
 import metabelief as mb
 from metabelief.evaluation.replay_players import Even, PlainThompson
-from metabelief.evaluation.statistics import mean_se
+from metabelief.evaluation.standard_errors import mean_se
 from metabelief.logs.log import read_log
 
 ARMS, FRESH = 5, 200

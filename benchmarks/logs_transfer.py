@@ -19,7 +19,7 @@ from logs_peers import BotorchLogEi, FixedOrder, OptunaTpe, one_hot
 import metabelief as mb
 from metabelief.evaluation.replay import groups, model_player, play
 from metabelief.evaluation.replay_players import Even
-from metabelief.evaluation.statistics import mean_se
+from metabelief.evaluation.standard_errors import mean_se
 from metabelief.logs.log import read_log
 
 SETTINGS = ["algorithm", "learning_rate", "max_depth", "n_estimators", "imputer_strategy"]

@@ -15,7 +15,7 @@ from scipy.stats import betabinom
 
 import metabelief as mb
 from metabelief.evaluation.replay import groups, model_player, play
-from metabelief.evaluation.statistics import mean_se
+from metabelief.evaluation.standard_errors import mean_se
 from metabelief.logs.log import read_log
 
 COLUMNS = {"task": "test_id", "arm": "arm", "reward": "clicks", "count": "impressions", "time": "date"}
@@ -34,7 +34,7 @@ def coverage(model, log, rng):
             mixture = belief.update(
                 action=arms, reward=clicks * (arms != arm), count=shown * (arms != arm)
             ).mixture
-            failures, successes = mixture.pays.params.expand(len(tasks), size, -1, -1)[:, arm].numpy().T
+            failures, successes = mixture.rewards.params.expand(len(tasks), size, -1, -1)[:, arm].numpy().T
             below = np.zeros((2, len(tasks)))
             for task, weight in enumerate(mixture.log_weight.exp().numpy()):
                 counts = np.arange(clicks[task, arm] + 1)[:, None]

@@ -14,7 +14,7 @@ import torch
 from belief_accuracy import divergences
 
 import metabelief as mb
-from metabelief.evaluation.statistics import mean_se
+from metabelief.evaluation.standard_errors import mean_se
 
 LENGTHS = (0, 5, 10, 25, 50, 100)
 CAUSAL = [

@@ -13,7 +13,7 @@ import torch
 import metabelief as mb
 from metabelief.beliefs.mixture import Mixture
 from metabelief.beliefs.pooled import ConjugateBelief
-from metabelief.evaluation.statistics import mean_se
+from metabelief.evaluation.standard_errors import mean_se
 from metabelief.planners.dynamic_programming import optimal_value
 from metabelief.planners.policy_value import policy_value
 from metabelief.priors.domains import domain
@@ -130,8 +130,8 @@ def bbrl(name: str, seed: int, share: float) -> None:
 
 def chain(seed: int, share: float) -> None:
     truth, shared = domain("chain").truth, {"domain": "chain", "tasks": int(200 * share), "seed": seed}
-    knower = ConjugateBelief(truth.space, None, Mixture.of_worlds(truth[None], torch.zeros(1, 1).double()))
-    known = mb.plan(belief=knower, planner="greedy", **shared).tables["tasks.csv"]["return"]
+    oracle = ConjugateBelief(truth.space, None, Mixture.of_worlds(truth[None], torch.zeros(1, 1).double()))
+    known = mb.plan(belief=oracle, planner="greedy", **shared).tables["tasks.csv"]["return"]
     say(f"Chain, tied prior: the known-model policy earns {spread(known, 1)}")
     for planner in ("auto", "greedy", "thompson"):
         earned = mb.plan(belief="exact", planner=planner, **shared).tables["tasks.csv"]["return"]
@@ -140,7 +140,7 @@ def chain(seed: int, share: float) -> None:
 
 class EveryGoal(HiddenGoal):
     def sample_tasks(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        return np.arange(n) % len(self.candidates.moves)
+        return np.arange(n) % len(self.candidates.transitions)
 
 
 def hidden_goal(seed: int, share: float) -> None:

@@ -11,12 +11,12 @@ import numpy as np
 import pomdp_py
 
 import metabelief as mb
-from metabelief.evaluation.statistics import mean_se
+from metabelief.evaluation.standard_errors import mean_se
 from metabelief.planners.dynamic_programming import optimal_value
 
 HORIZON = 10
 ARMS = [pomdp_py.SimpleAction(name) for name in "01"]
-OUTCOMES = [pomdp_py.SimpleObservation(paid) for paid in (0, 1)]
+OUTCOMES = [pomdp_py.SimpleObservation(earned) for earned in (0, 1)]
 
 
 class Rates(pomdp_py.State):
@@ -34,8 +34,8 @@ class Pulls(pomdp_py.BlackboxModel):
     """One call a step, which is the library's fastest way."""
 
     def sample(self, state: Rates, action: pomdp_py.Action) -> tuple:
-        paid = int(random.random() < state.rates[action is ARMS[1]])
-        return state, OUTCOMES[paid], paid, 1
+        earned = int(random.random() < state.rates[action is ARMS[1]])
+        return state, OUTCOMES[earned], earned, 1
 
 
 class AnyArm(pomdp_py.RolloutPolicy):

@@ -17,7 +17,7 @@ from pfns.model.criterions import BarDistributionConfig, CrossEntropyConfig
 from pfns.model.transformer_config import TransformerConfig
 
 import metabelief as mb
-from metabelief.evaluation.statistics import mean_se
+from metabelief.evaluation.standard_errors import mean_se
 from metabelief.priors.base import take
 
 ARMS, PULLS = 10, 100
@@ -85,7 +85,7 @@ def shortfalls(prior, peer, model, batches, seed):
     rng, size, gaps = np.random.default_rng([2, seed]), 8, {"pfns": [], "metabelief": []}
     for _ in range(batches):
         action, reward, seen = draw(prior, size, rng)
-        laws = [
+        distributions = [
             belief.update(action=action[:, :seen], reward=reward[:, :seen])
             .predict(action=action[:, seen:])
             .reward
@@ -96,7 +96,7 @@ def shortfalls(prior, peer, model, batches, seed):
         )
         totals = np.zeros(2)
         for outcome in options:
-            exact, ours = (law.log_prob(outcome) for law in laws)
+            exact, ours = (distribution.log_prob(outcome) for distribution in distributions)
             theirs = -peer_losses(peer, action, torch.cat([reward[:, :seen], outcome], 1), seen)
             chance = 1 if action.ndim == 3 else exact.exp()
             totals += [(chance * (exact - other)).mean() for other in (theirs, ours)]

@@ -3,7 +3,7 @@
 import argparse
 
 import metabelief as mb
-from metabelief.evaluation.statistics import mean_se
+from metabelief.evaluation.standard_errors import mean_se
 
 
 def main():

@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import optimize, special, stats
 
 import metabelief as mb
-from metabelief.evaluation.statistics import mean_se
+from metabelief.evaluation.standard_errors import mean_se
 
 
 def last_arm(belief, clicks, views):

@@ -51,9 +51,9 @@ def test_the_posterior_has_the_moments_of_the_beliefs_worlds():
 
 def test_analytic_expected_improvement_is_the_closed_form(model):
     at, best = 1 - X, hill(X).median()
-    law = model.belief.value(action=at)
-    score = ((law.mean - best) / law.stddev).numpy()
-    expected = law.stddev.numpy() * (norm.pdf(score) + score * norm.cdf(score))
+    distribution = model.belief.value(action=at)
+    score = ((distribution.mean - best) / distribution.stddev).numpy()
+    expected = distribution.stddev.numpy() * (norm.pdf(score) + score * norm.cdf(score))
     assert LogExpectedImprovement(model, best)(at[:, None]).exp().numpy() == pytest.approx(
         expected, rel=1e-3, abs=1e-9
     )

@@ -71,6 +71,6 @@ def test_the_wrapper_keeps_a_belief_over_another_librarys_environment():
     for seed in range(3):
         env.reset(seed=seed)
         env.step(2)
-    assert env.belief.tally.moves[0, 2, 1] == env.belief.tally.count.sum() == 3
+    assert env.belief.statistics.transitions[0, 2, 1] == env.belief.statistics.count.sum() == 3
     with pytest.raises(ValueError, match="48 states"):
         BeliefWrapper(gym.make("CliffWalking-v1"), belief)

@@ -43,7 +43,7 @@ def seen(belief, history):
 
 def answers(belief):
     world = belief.mean_world()
-    return torch.cat([world.moves, world.pays], -1)
+    return torch.cat([world.transitions, world.rewards], -1)
 
 
 @pytest.mark.parametrize(("kind", "name"), EVERY)
@@ -108,7 +108,7 @@ def test_a_seed_fixes_worlds_and_rollouts(kind, name):
         )
         assert torch.equal(path.state[1:], path.next_state[:-1])
         return torch.cat(
-            [part.flatten() for part in (worlds.moves, worlds.pays, path.reward, path.next_state)]
+            [part.flatten() for part in (worlds.transitions, worlds.rewards, path.reward, path.next_state)]
         )
 
     assert torch.equal(drawn(3), drawn(3))
@@ -119,10 +119,12 @@ def test_a_seed_fixes_worlds_and_rollouts(kind, name):
 def test_worlds_have_the_posteriors_mean_and_variance(kind, name):
     start, history = case(kind, name)
     belief = seen(start, history[0, :3])
-    move_values, pay_values = valuation(belief.space)
+    transition_values, reward_values = valuation(belief.space)
     worlds = belief.sample_worlds(4000, seed=0)
-    draws = worlds.mean_pay.flatten(1) + (worlds.moves.flatten(1, 2) * move_values).sum(-1)
-    [mean], [variance] = belief.moments(move_values, pay_values)
+    draws = worlds.mean_unknown_reward.flatten(1) + (
+        worlds.transitions.flatten(1, 2) * transition_values
+    ).sum(-1)
+    [mean], [variance] = belief.moments(transition_values, reward_values)
     for sample, truth in ((draws, mean), ((draws - mean) ** 2, variance)):
         assert ((sample.mean(0) - truth).abs() <= 5 * sample.std(0) / 4000**0.5 + 2e-4).all()
 

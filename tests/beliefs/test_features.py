@@ -27,8 +27,8 @@ def case(name, tasks=3, rows=12):
 def summary(belief, state, action):
     if belief.space.classes:
         return belief.labels(state, action).concentration.log()
-    law = belief.marginals(state, action).outcome()
-    return torch.stack([law.mean, law.stddev], -1)
+    distribution = belief.marginals(state, action).outcome()
+    return torch.stack([distribution.mean, distribution.stddev], -1)
 
 
 def same(first, second):
@@ -162,9 +162,9 @@ def test_data_from_outside_the_prior_wins_in_the_end(name, noise):
     start = mb.load(name).belief(inputs=1)
     points = start.space.uniform((rows,), rng)
     belief = start.update(action=points, reward=noise * (3 + 2 * points[:, 0] + rng.normal(size=rows)))
-    law = belief.predict(action=[0.5]).reward
-    assert law.mean / noise == pytest.approx(4, abs=0.3)
-    assert law.stddev / noise == pytest.approx(1, abs=4 / (2 * rows) ** 0.5)
+    distribution = belief.predict(action=[0.5]).reward
+    assert distribution.mean / noise == pytest.approx(4, abs=0.3)
+    assert distribution.stddev / noise == pytest.approx(1, abs=4 / (2 * rows) ** 0.5)
 
 
 def test_a_sum_of_pulls_is_one_observation_of_their_mean():

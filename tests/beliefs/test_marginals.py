@@ -16,14 +16,16 @@ def tensor(*values):
 @pytest.mark.parametrize("sign", [None, 1, -1])
 def test_a_mixture_agrees_with_the_integrals_of_its_density(sign):
     warp = sign and Warp(tensor(sign), tensor(-1), tensor(2), tensor(0.5, 4))
-    law = NormalMixture(tensor(0.3, 0.7).log(), tensor(-0.4, 0.5), tensor(0.6, 0.3), warp)
+    distribution = NormalMixture(tensor(0.3, 0.7).log(), tensor(-0.4, 0.5), tensor(0.6, 0.3), warp)
     grid = torch.linspace(-12, 12, 24001, dtype=torch.float64)
-    mass = law.log_prob(grid).exp() * 1e-3
+    mass = distribution.log_prob(grid).exp() * 1e-3
     assert mass.sum() == pytest.approx(1, abs=1e-5)
-    assert law.mean.item() == pytest.approx((mass @ grid).item(), abs=2e-3)
-    assert law.variance.item() == pytest.approx((mass @ (grid - law.mean) ** 2).item(), rel=2e-2)
-    assert mass[grid < law.icdf(0.8)].sum() == pytest.approx(0.8, abs=2e-3)
-    assert law.log_improvement(tensor(1.2)).exp().item() == pytest.approx(
+    assert distribution.mean.item() == pytest.approx((mass @ grid).item(), abs=2e-3)
+    assert distribution.variance.item() == pytest.approx(
+        (mass @ (grid - distribution.mean) ** 2).item(), rel=2e-2
+    )
+    assert mass[grid < distribution.icdf(0.8)].sum() == pytest.approx(0.8, abs=2e-3)
+    assert distribution.log_improvement(tensor(1.2)).exp().item() == pytest.approx(
         (mass @ (grid - 1.2).clamp(min=0)).item(), rel=1e-3
     )
 

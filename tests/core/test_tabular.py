@@ -65,7 +65,7 @@ def test_real_rewards_far_from_zero_keep_their_spread():
     belief = mb.prior("gaussian_bandit").exact_belief(actions=1)
     for part in np.split(rewards, [1, 20]):
         belief = belief.update(action=0, reward=part)
-    assert belief.tally.pays[0, 0, 3] == pytest.approx(50 * rewards.var(), rel=1e-5)
+    assert belief.statistics.rewards[0, 0, 3] == pytest.approx(50 * rewards.var(), rel=1e-5)
 
 
 def test_sizes_past_a_limit_are_refused():
@@ -81,7 +81,7 @@ def test_a_sum_is_split_between_moves_that_share_a_next_state():
         start.update(action=0, reward=3, count=10),
         start.update(action=0, reward=[1] * 3 + [0] * 7),
     )
-    assert torch.equal(summed.tally.moves, single.tally.moves)
+    assert torch.equal(summed.statistics.transitions, single.statistics.transitions)
     with pytest.raises(ValueError, match="cannot produce"):
         start.update(action=0, reward=3.5, count=10)
     with pytest.raises(ValueError, match="cannot produce"):
@@ -94,8 +94,8 @@ def test_moves_that_cannot_be_told_apart_count_as_one(rewards, count):
     class Wall(mb.FinitePrior):
         space = mb.Tabular(states=2, actions=1, rewards=rewards, successors=[0, 0, 1])
         chances = np.array([[0.1, 0.7, 0.2], [0.3, 0.1, 0.6]])[:, None, None].repeat(2, 1)
-        pays = None if rewards is None else np.full((2, 2, 1, 2), 0.5)
-        candidates = mb.Worlds.of(space, moves=chances, pays=pays)
+        reward_probs = None if rewards is None else np.full((2, 2, 1, 2), 0.5)
+        candidates = mb.Worlds.of(space, moves=chances, pays=reward_probs)
 
     mb.check_prior(Wall())
     belief = Wall().exact_belief().update(state=0, action=0, next_state=0, reward=0, count=count)

@@ -10,7 +10,7 @@ from metabelief.priors.particles import particle_belief
 NAME = f"{Path(__file__).parents[2] / 'data_gen' / 'inventory.py'}:Inventory"
 
 
-def test_its_laws_match_a_simulated_shop():
+def test_its_distributions_match_a_simulated_shop():
     rng = np.random.default_rng(0)
     world = mb.prior(NAME).worlds({"mean": np.array([3.0]), "dispersion": np.array([2.0])})[0]
     demand = rng.poisson(rng.gamma(2.0, 3.0 / 2.0, 50_000))

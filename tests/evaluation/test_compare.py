@@ -43,7 +43,9 @@ def test_a_belief_that_counts_everything_thrice_is_caught():
     wrong = InferredBelief.start(
         prior.space,
         None,
-        lambda tally: prior.exact_belief(tasks=len(tally.count)).add(tally + tally + tally).mixture,
+        lambda statistics: (
+            prior.exact_belief(tasks=len(statistics.count)).add(statistics + statistics + statistics).mixture
+        ),
     )
     found = curves(
         Examination(prior, wrong, prior.exact_belief(), "exact", False).run(128, [25], "uniform", 0)
@@ -58,9 +60,11 @@ def test_a_belief_that_counts_everything_thrice_is_caught():
 def test_a_belief_that_forgets_drifts():
     prior = mb.prior("bernoulli_bandit")
 
-    def infer(tally):  # it grows gloomier with every pull, whatever the outcome
-        gloom = type(tally)(tally.moves, torch.stack([tally.count, 0 * tally.count], -1), False)
-        return prior.exact_belief(tasks=len(tally.count)).add(gloom).mixture
+    def infer(statistics):  # it grows gloomier with every pull, whatever the outcome
+        gloom = type(statistics)(
+            statistics.transitions, torch.stack([statistics.count, 0 * statistics.count], -1), False
+        )
+        return prior.exact_belief(tasks=len(statistics.count)).add(gloom).mixture
 
     belief = InferredBelief.start(prior.space, 1, infer)
     assert measures.drift(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import metabelief as mb
-from metabelief.evaluation.statistics import mean_se
+from metabelief.evaluation.standard_errors import mean_se
 
 
 @pytest.mark.parametrize(

@@ -39,9 +39,9 @@ def test_the_linear_bandit_matches_one_joint_normal():
     kernel = context @ context.T * (arm[:, None] == arm)
     gain = np.linalg.solve(kernel[:8, :8] + 0.25 * np.eye(8), kernel[:8, 8:]).T
     belief = prior.exact_belief().update(context=context[:8], action=arm[:8], reward=reward)
-    law = belief.predict(context=context[8:], action=arm[8:]).reward
-    np.testing.assert_allclose(law.mean, gain @ reward)
-    np.testing.assert_allclose(law.variance, np.diag(kernel[8:, 8:] - gain @ kernel[:8, 8:]) + 0.25)
+    distribution = belief.predict(context=context[8:], action=arm[8:]).reward
+    np.testing.assert_allclose(distribution.mean, gain @ reward)
+    np.testing.assert_allclose(distribution.variance, np.diag(kernel[8:, 8:] - gain @ kernel[:8, 8:]) + 0.25)
 
 
 @pytest.mark.parametrize("name", ["gp_rbf_1d", "linear_bandit"])

@@ -19,21 +19,21 @@ def test_normal_with_known_noise():
     belief = mb.prior("gaussian_bandit", sd=2, noise=0.5).exact_belief().update(action=0, reward=[1.0, 2.0])
     variance = 1 / (1 / 4 + 2 / 0.25)
     truth = stats.norm(variance * 3 / 0.25, np.sqrt(variance + 0.25))
-    law = belief.predict(action=0).reward
-    assert law.log_prob(law.mean.new_tensor(0.3)).item() == pytest.approx(truth.logpdf(0.3))
-    assert law.cdf(law.mean.new_tensor(0.9)).item() == pytest.approx(truth.cdf(0.9))
+    distribution = belief.predict(action=0).reward
+    assert distribution.log_prob(distribution.mean.new_tensor(0.3)).item() == pytest.approx(truth.logpdf(0.3))
+    assert distribution.cdf(distribution.mean.new_tensor(0.9)).item() == pytest.approx(truth.cdf(0.9))
 
 
 def test_unknown_noise_treats_a_sum_as_one_observation_of_the_mean():
     belief = mb.prior("gaussian_bandit_unknown_variance").exact_belief()
-    law = belief.update(action=0, reward=[0.4, 30.0], count=[1, 20]).predict(action=0).reward
+    distribution = belief.update(action=0, reward=[0.4, 30.0], count=[1, 20]).predict(action=0).reward
     mean, variance = np.meshgrid(np.linspace(-4, 7, 1500), np.geomspace(0.02, 3000, 800))
     sd = np.sqrt(variance)
     density = stats.invgamma(3, scale=3).pdf(variance) * variance * stats.norm(0, sd).pdf(mean)
     density *= stats.norm(mean, sd).pdf(0.4) * stats.norm(mean, sd / np.sqrt(20)).pdf(1.5)
     centre = np.average(mean, weights=density)
-    assert law.mean.item() == pytest.approx(centre, rel=1e-4)
-    assert law.variance.item() == pytest.approx(
+    assert distribution.mean.item() == pytest.approx(centre, rel=1e-4)
+    assert distribution.variance.item() == pytest.approx(
         np.average(variance + (mean - centre) ** 2, weights=density), rel=1e-3
     )
 

@@ -19,7 +19,7 @@ def test_behaviour_knows_no_more_than_the_history(behaviour):
     sampler = Sampler(mb.prior("bernoulli_bandit", actions=3), 6000, rng)
     history = sampler.trajectories(6, Behaviours(behaviour, 6000, 3, rng))
     for step in (0, 5):
-        wins = sampler.space.pool(history[:, :step]).pays[np.arange(6000), history.action[:, step]]
+        wins = sampler.space.pool(history[:, :step]).rewards[np.arange(6000), history.action[:, step]]
         posterior_mean = ((wins[:, 1] + 1) / (wins.sum(-1) + 2)).numpy()
         assert near_zero(sampler.tasks[np.arange(6000), history.action[:, step]] - posterior_mean)
 
@@ -27,7 +27,7 @@ def test_behaviour_knows_no_more_than_the_history(behaviour):
 def test_training_contexts_and_targets_say_nothing_of_the_task_through_their_sizes():
     sampler = Sampler(mb.prior("bernoulli_bandit", actions=3), 20_000, np.random.default_rng(0))
     context, target = contexts(sampler), targets(sampler)
-    surprise = torch.from_numpy(sampler.tasks) - (context.pays[..., 1] + 1) / (context.count + 2)
+    surprise = torch.from_numpy(sampler.tasks) - (context.rewards[..., 1] + 1) / (context.count + 2)
     for size in (context.count, target.count):
         assert near_zero((surprise * size.log1p())[:, 0])
     assert context.count.sum(-1).min() == 0
@@ -45,7 +45,7 @@ def test_greedy_behaviour_earns_more_than_uniform():
 
 def test_a_block_of_real_rewards_has_the_statistics_of_single_pulls():
     sampler = Sampler(mb.prior("gaussian_bandit", actions=1, noise=2), 8000, np.random.default_rng(0))
-    _, _, mean, squares = sampler.block(np.full((8000, 1), 5)).pays[:, 0].numpy().T
+    _, _, mean, squares = sampler.block(np.full((8000, 1), 5)).rewards[:, 0].numpy().T
     assert near_zero(squares - 4 * 4)
     assert near_zero((mean - sampler.tasks[:, 0, 0]) ** 2 - 4 / 5)
 
@@ -59,7 +59,7 @@ def test_a_step_only_prior_gives_blocks_of_its_own_tasks(root):
     chance = tasks["height"] * np.exp(-(((np.arange(7) - tasks["peak"]) / tasks["width"]) ** 2))
     assert np.array_equal(block.count, count)
     assert near_zero(
-        ((block.pays[..., 1].numpy() - count * chance) ** 2 - count * chance * (1 - chance)).ravel()
+        ((block.rewards[..., 1].numpy() - count * chance) ** 2 - count * chance * (1 - chance)).ravel()
     )
 
 

@@ -8,7 +8,7 @@ from scipy.stats import multivariate_t
 
 import metabelief as mb
 from metabelief.evaluation.replay_players import PlainThompson
-from metabelief.logs.hierarchy import Hierarchy, statistics
+from metabelief.logs.hierarchy import Hierarchy, reward_statistics
 from metabelief.logs.log import read_log
 from metabelief.logs.process import student_evidence
 
@@ -76,8 +76,12 @@ def test_importance_sampling_agrees_with_plain_monte_carlo(prior):
     log = read_log(mb.generate(prior, tasks=8, horizon=10), **COLUMNS, arm="action")
     hierarchy, (action, moments) = Hierarchy(log, None, rng), log.padded(np.zeros(400, int), 5)
     ours = hierarchy.log_likelihood(action, moments, rng).exp()
-    laws = hierarchy.sample_laws(100_000, action.shape[1], np.zeros(100_000, bool), rng)
-    plain = hierarchy.family.log_marginal(laws, statistics(moments[:1], log.layout.binary)).sum(-1).exp()
+    distributions = hierarchy.sample_distributions(100_000, action.shape[1], np.zeros(100_000, bool), rng)
+    plain = (
+        hierarchy.family.log_marginal(distributions, reward_statistics(moments[:1], log.layout.binary))
+        .sum(-1)
+        .exp()
+    )
     error = (ours.var() / len(ours) + plain.var() / len(plain)).sqrt()
     assert abs(ours.mean() - plain.mean()) < 4 * error < 0.2 * plain.mean()
 

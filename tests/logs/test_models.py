@@ -78,8 +78,11 @@ def test_order_batching_and_saving_change_nothing(lab, tmp_path):
 def test_worlds_have_the_marginals_and_are_correlated(lab):
     belief, points, _ = start(lab[1])
     belief = belief.update(action=points[:1], reward=[30])
-    worlds, law = belief.sample_worlds(4000, at=points, seed=0).mean_reward, belief.value(action=points)
-    ranks = law.cdf(worlds)
+    worlds, distribution = (
+        belief.sample_worlds(4000, at=points, seed=0).mean_reward,
+        belief.value(action=points),
+    )
+    ranks = distribution.cdf(worlds)
     for level in (0.1, 0.5, 0.9):
         assert ((ranks < level).double().mean(0) - level).abs().max() < 4.5 * np.sqrt(
             level * (1 - level) / 4000

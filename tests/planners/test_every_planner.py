@@ -40,7 +40,7 @@ def made(name):
 
 def bandit(values=(0, 1), actions=3, tasks=None):
     space = mb.Tabular(actions=actions, rewards=values, exchangeable=True)
-    return ConjugateBelief.start(space, tasks, pays=conjugate.dirichlet([1, 1]))
+    return ConjugateBelief.start(space, tasks, rewards=conjugate.dirichlet([1, 1]))
 
 
 def certain(transition):
@@ -69,26 +69,26 @@ def recursion(transition, problem):
 
 def known_cases():
     rng = np.random.default_rng(0)
-    moves, rewards = rng.dirichlet(np.ones(4) * 0.3, (4, 3)), rng.normal(size=(4, 3))
-    absorbing = moves.copy()
+    transitions, rewards = rng.dirichlet(np.ones(4) * 0.3, (4, 3)), rng.normal(size=(4, 3))
+    absorbing = transitions.copy()
     absorbing[2:] = np.eye(4)[2:, None]
     allowed = rewards < rewards.max(-1, keepdims=True)
     return {
-        "discounted": (moves, {"rewards": rewards, "discount": 0.6}),
-        "myopic": (moves, {"rewards": rewards, "discount": 0.0}),
-        "by arrival": (moves, {"rewards": rng.normal(size=(4, 3, 4))}),
-        "zero": (moves, {"rewards": 0 * rewards}),
-        "flat, ending": (moves, {"rewards": 0 * rewards - 1, "terminal": [0, 0, 0, 1]}),
-        "uniform": (np.full_like(moves, 0.25), {"rewards": rewards}),
+        "discounted": (transitions, {"rewards": rewards, "discount": 0.6}),
+        "myopic": (transitions, {"rewards": rewards, "discount": 0.0}),
+        "by arrival": (transitions, {"rewards": rng.normal(size=(4, 3, 4))}),
+        "zero": (transitions, {"rewards": 0 * rewards}),
+        "flat, ending": (transitions, {"rewards": 0 * rewards - 1, "terminal": [0, 0, 0, 1]}),
+        "uniform": (np.full_like(transitions, 0.25), {"rewards": rewards}),
         "absorbing": (absorbing, {"rewards": rewards}),
         "episodes": (
-            moves,
+            transitions,
             {"rewards": rewards, "episode": 2, "terminal": [0, 0, 1, 0], "start": 1, "discount": 0.9},
         ),
-        "allowed": (moves, {"rewards": rewards, "allowed": allowed}),
-        "one action": (moves[:, :1], {"rewards": rewards[:, :1]}),
-        "large": (moves, {"rewards": 1e6 * rewards}),
-        "small": (moves, {"rewards": 1e-6 * rewards}),
+        "allowed": (transitions, {"rewards": rewards, "allowed": allowed}),
+        "one action": (transitions[:, :1], {"rewards": rewards[:, :1]}),
+        "large": (transitions, {"rewards": 1e6 * rewards}),
+        "small": (transitions, {"rewards": 1e-6 * rewards}),
     }
 
 
@@ -118,11 +118,11 @@ def test_a_seed_repeats_and_the_belief_is_unchanged(name):
     rng = np.random.default_rng(1)
     action, reward = rng.integers(3, size=(12, 5)), rng.integers(2, size=(12, 5))
     belief = bandit(tasks=12).update(action=action, reward=reward)
-    before, problem = belief.tally.pays.clone(), mb.Problem(horizon=5, allowed=[1, 0, 1])
+    before, problem = belief.statistics.rewards.clone(), mb.Problem(horizon=5, allowed=[1, 0, 1])
     first, second = (made(name).start(problem, seed=3).act(belief) for _ in range(2))
     assert (first == second).all()
     assert set(first) == {0, 2}
-    assert torch.equal(belief.tally.pays, before)
+    assert torch.equal(belief.statistics.rewards, before)
     assert isinstance(made(name).start(problem).act(belief[0]), int)
 
 
@@ -130,7 +130,7 @@ def test_a_seed_repeats_and_the_belief_is_unchanged(name):
 @pytest.mark.parametrize("values", [(0, 1e6), (0, 1e-6), (-1, -2)])
 def test_the_units_of_reward_do_not_matter(name, values):
     rng = np.random.default_rng(2)
-    action, paid, problem = (
+    action, earned, problem = (
         rng.integers(3, size=(20, 9)),
         rng.integers(2, size=(20, 9)),
         mb.Problem(horizon=4),
@@ -139,7 +139,7 @@ def test_the_units_of_reward_do_not_matter(name, values):
     scores = [
         made(name)
         .start(problem, seed=0)
-        .favourites(bandit(each, tasks=20).update(action=action, reward=np.take(each, paid)))
+        .favourites(bandit(each, tasks=20).update(action=action, reward=np.take(each, earned)))
         for each in (plain, values)
     ]
     assert (scores[0] & scores[1]).any(-1).all()

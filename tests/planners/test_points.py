@@ -105,8 +105,8 @@ def test_improvement_and_knowledge_gradient_match_simulation():
     gains = (belief.sample_worlds(count, at=line, seed=0).mean_reward - here.incumbent).clamp(min=0)
     assert ((gains.mean(0) - here.log_improvement.exp()).abs() < 4 * gains.std(0) / np.sqrt(count)).all()
 
-    law = belief.predict(action=[-0.5]).reward
-    outcomes = law.icdf((torch.arange(200)[:, None] + 0.5) / 200)
+    distribution = belief.predict(action=[-0.5]).reward
+    outcomes = distribution.icdf((torch.arange(200)[:, None] + 0.5) / 200)
     later = belief.fork(200).update(action=np.full((200, 1, 1), -0.5), reward=outcomes)
     rise = later.value(action=line).mean.amax(1).mean() - here.mean.max()
     assert here.gain(1)[0, 1] == pytest.approx(rise.item(), rel=0.01)

@@ -65,7 +65,7 @@ def test_the_truth_is_an_mdp_that_the_prior_allows(name):
     truth = chosen.worlds(3)
     assert truth.space.to_json() == chosen.prior.space.to_json()
     torch.testing.assert_close(truth.transition.sum(-1), torch.ones_like(truth.transition[..., 0]))
-    assert (chosen.prior.exact_belief().mean_world().moves[truth.moves[:1] > 0] > 0).all()
+    assert (chosen.prior.exact_belief().mean_world().transitions[truth.transitions[:1] > 0] > 0).all()
 
 
 def test_a_walk_through_the_maze_collects_every_flag():

@@ -36,11 +36,11 @@ def test_the_chain_posterior_is_a_beta_at_any_count(slips, others):
     mean = (slips + 1) / (slips + others + 2)
     assert belief.predict(state=2, action=1).next_state.probs[0, 3].item() == pytest.approx(mean, rel=1e-9)
 
-    later = start.update(state=[0, 0], action=1, next_state=[1, 0], reward=[0, 6], count=[2, 3]).tally
+    later = start.update(state=[0, 0], action=1, next_state=[1, 0], reward=[0, 6], count=[2, 3]).statistics
     expected = betaln(slips + 3, others + 4) - betaln(slips + 1, others + 1)
     assert belief.mixture.log_joint(later).logsumexp(-1).item() == pytest.approx(expected, abs=1e-4)
 
-    slip = belief.sample_worlds(4000, seed=0).moves[..., 1].flatten(1)
+    slip = belief.sample_worlds(4000, seed=0).transitions[..., 1].flatten(1)
     assert (slip == slip[:, :1]).all()
     assert abs(slip.mean() - mean) < 4 * np.sqrt(mean * (1 - mean) / (slips + others + 3) / 4000)
 

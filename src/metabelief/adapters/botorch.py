@@ -16,7 +16,7 @@ _JITTER = 1e-8  # of each variance, so that a point may be in a batch twice
 
 
 class BeliefModel(Model):
-    """Gives BoTorch's acquisition functions the normal law with the belief's means, variances and correlations.
+    """Gives BoTorch's acquisition functions the normal with the belief's means, variances and correlations.
 
     Inputs are the belief's own: for the shipped `functions`, points in the unit cube. The posterior is
     differentiable in them, so `optimize_acqf` works.
@@ -47,15 +47,17 @@ class BeliefModel(Model):
         observation_noise: bool | Tensor = False,
         posterior_transform: PosteriorTransform | None = None,
     ) -> Posterior:
-        """The joint law of the mean reward at X, [..., q, inputs]; with `observation_noise`, of new outcomes."""
+        """The joint normal of the mean reward at X, [..., q, inputs]; with `observation_noise`, of new outcomes."""
         if X.ndim < 2 or X.shape[-1] != self.belief.space.inputs:
             raise ValueError(f"X has shape {list(X.shape)}, but must be [..., q, {self.belief.space.inputs}]")
         if output_indices not in (None, [0]):
             raise ValueError(f"this model has one output; got output_indices={output_indices}")
         points = X.to("cpu", torch.float64).reshape(-1, *X.shape[-2:])
         marginals = self.belief.marginals(*_inputs(points))
-        law = marginals.value()
-        mean, variance = (part.reshape(points.shape[:2]) for part in (law.mean, law.variance))
+        distribution = marginals.value()
+        mean, variance = (
+            part.reshape(points.shape[:2]) for part in (distribution.mean, distribution.variance)
+        )
         sd, noise = variance.sqrt(), _JITTER * variance
         if isinstance(observation_noise, Tensor):
             noise = noise + observation_noise.to(noise).expand(*X.shape[:-1], 1).reshape_as(noise)

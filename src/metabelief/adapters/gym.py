@@ -165,7 +165,7 @@ class BeliefWrapper(gym.Wrapper[Any, Any, Any, Any]):
     """Observations become {"observation": the original, "belief": a vector that sums up the posterior}.
 
     For a bandit or an MDP the vector holds each input's mean reward, then each input's log(1 + visits), then
-    any chances of its moves. Over features it holds the mean and then the sd of the mean reward, or the class
+    any chances of its transitions. Over features it holds the mean and then the sd of the mean reward, or the class
     chances, at each arm or at fixed probe points. The whole posterior is `self.belief`.
 
     The belief starts afresh at each `reset`, unless `keep` says that the task stays the same.
@@ -214,8 +214,8 @@ class BeliefWrapper(gym.Wrapper[Any, Any, Any, Any]):
         belief = self.belief
         if isinstance(belief, TabularBelief):
             world = belief.mean_world()
-            parts = [world.mean_reward, belief.tally.count.log1p(), world.moves][
-                : 2 + (belief.space.moves > 1)
+            parts = [world.mean_reward, belief.statistics.count.log1p(), world.transitions][
+                : 2 + (belief.space.branching > 1)
             ]
         else:
             assert isinstance(belief, FeatureBelief)

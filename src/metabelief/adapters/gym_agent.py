@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from metabelief.adapters.gym_spaces import Numbering
-from metabelief.beliefs.mixture import Law
+from metabelief.beliefs.mixture import Conjugate
 from metabelief.beliefs.pooled import ConjugateBelief
 from metabelief.beliefs.sparse import SparseDirichlet
 from metabelief.core.arrays import whole
@@ -54,10 +54,10 @@ class GymAgent:
             terminal=np.arange(states) == states - 1,
             allowed=np.ones((states, actions), dtype=bool),
         )
-        rows = Law(SparseDirichlet(), torch.zeros(1, 1, 1, states, dtype=torch.float64))
+        rows = Conjugate(SparseDirichlet(), torch.zeros(1, 1, 1, states, dtype=torch.float64))
         space = Tabular(states=states, actions=actions, rewards="real")
         self._unit, self._steps, self._seeded = 1.0, 0, False
-        self.belief = ConjugateBelief.start(space, None, moves=rows, pays=self._reward_prior())
+        self.belief = ConjugateBelief.start(space, None, transitions=rows, rewards=self._reward_prior())
         self._agent = self._planner.start(self.problem, seed=self._rng)
 
     def act(self, observation: Any, info: dict[str, Any] | None = None) -> Any:
@@ -82,11 +82,11 @@ class GymAgent:
             next_state=len(self._states) if terminated else self._states.number(next_observation),
         )
         self._steps += 1
-        _, _, mean, _ = self.belief.tally.pays[0].numpy().T
+        _, _, mean, _ = self.belief.statistics.rewards[0].numpy().T
         typical = np.median(np.abs(mean[mean != 0])) if mean.any() else self._unit
         if not self._unit / 2 < typical < 2 * self._unit:
             self._unit = float(typical)
-            mixture = replace(self.belief.mixture, pays=self._reward_prior())
+            mixture = replace(self.belief.mixture, rewards=self._reward_prior())
             self.belief = ConjugateBelief(self.belief.space, None, mixture)
 
     def play(self, episodes: int, *, steps: int = 1000) -> np.ndarray:
@@ -105,5 +105,5 @@ class GymAgent:
                     break
         return returns
 
-    def _reward_prior(self) -> Law:
+    def _reward_prior(self) -> Conjugate:
         return conjugate.normal(0.0, _SD * self._unit, _NOISE * self._unit, _SHAPE)

@@ -54,20 +54,29 @@ class Sampler(optuna.samplers.BaseSampler):
         if len(study.directions) > 1:
             raise ValueError("this sampler serves one objective, and the study has several")
         shared = optuna.search_space.intersection_search_space(study.get_trials(deepcopy=False))
-        return {name: law for name, law in shared.items() if Layout.of(self.model) or not law.single()}
+        return {
+            name: distribution
+            for name, distribution in shared.items()
+            if Layout.of(self.model) or not distribution.single()
+        }
 
     def sample_relative(
         self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
         if not search_space:
             return {}
-        axes = {name: _Axis(law, Layout.of(self.model) is not None) for name, law in search_space.items()}
+        axes = {
+            name: _Axis(distribution, Layout.of(self.model) is not None)
+            for name, distribution in search_space.items()
+        }
         others = [
             other
             for other in study.get_trials(deepcopy=False)
             if other.number != trial.number
             and other.state != TrialState.WAITING
-            and all(other.distributions.get(name) == law for name, law in search_space.items())
+            and all(
+                other.distributions.get(name) == distribution for name, distribution in search_space.items()
+            )
             and all(axis.holds(other.params[name]) for name, axis in axes.items())
         ]
         ours = Study(
@@ -110,33 +119,47 @@ class _Axis:
     trained on logs knows the values themselves, and is given those.
     """
 
-    def __init__(self, law: BaseDistribution, by_value: bool) -> None:
-        self.law, self.by_value = law, by_value
+    def __init__(self, distribution: BaseDistribution, by_value: bool) -> None:
+        self.distribution, self.by_value = distribution, by_value
         self.declared: Any
         self.step = None
-        if isinstance(law, CategoricalDistribution):
-            self.declared = list(law.choices) if by_value else [f"#{i}" for i in range(len(law.choices))]
+        if isinstance(distribution, CategoricalDistribution):
+            self.declared = (
+                list(distribution.choices)
+                if by_value
+                else [f"#{i}" for i in range(len(distribution.choices))]
+            )
             return
-        assert isinstance(law, FloatDistribution | IntDistribution)
-        if law.step is None or (isinstance(law, IntDistribution) and law.step == 1):
-            self.declared = (Real if law.step is None else Integer)(law.low, law.high, law.log)
+        assert isinstance(distribution, FloatDistribution | IntDistribution)
+        if distribution.step is None or (
+            isinstance(distribution, IntDistribution) and distribution.step == 1
+        ):
+            self.declared = (Real if distribution.step is None else Integer)(
+                distribution.low, distribution.high, distribution.log
+            )
             return
-        steps = round((law.high - law.low) / law.step)
+        steps = round((distribution.high - distribution.low) / distribution.step)
         if by_value:
-            self.declared = [min(law.low + law.step * step, law.high) for step in range(steps + 1)]
+            self.declared = [
+                min(distribution.low + distribution.step * step, distribution.high)
+                for step in range(steps + 1)
+            ]
         else:
-            self.declared, self.step = Integer(0, steps), (law.low, law.step, law.high)
+            self.declared, self.step = (
+                Integer(0, steps),
+                (distribution.low, distribution.step, distribution.high),
+            )
 
     def holds(self, value: Any) -> bool:
         """False for an enqueued value outside the distribution, which Optuna lets through."""
-        return self.law._contains(self.law.to_internal_repr(value))
+        return self.distribution._contains(self.distribution.to_internal_repr(value))
 
     def ours(self, value: Any) -> Any:
-        if isinstance(self.law, CategoricalDistribution):
-            return self.declared[int(self.law.to_internal_repr(value))]
+        if isinstance(self.distribution, CategoricalDistribution):
+            return self.declared[int(self.distribution.to_internal_repr(value))]
         return round((value - self.step[0]) / self.step[1]) if self.step else value
 
     def theirs(self, value: Any) -> Any:
-        if isinstance(self.law, CategoricalDistribution):
-            return self.law.choices[self.declared.index(value)]
+        if isinstance(self.distribution, CategoricalDistribution):
+            return self.distribution.choices[self.declared.index(value)]
         return min(self.step[0] + self.step[1] * value, self.step[2]) if self.step else value

@@ -18,7 +18,7 @@ from metabelief.core.space import Space
 
 @dataclass(frozen=True)
 class Prediction:
-    """Marginal predictive laws of one more outcome at each query, with batch shape [*batch, queries]."""
+    """Marginal predictive distributions of one more outcome at each query, with batch shape [*batch, queries]."""
 
     reward: Distribution
     next_state: Categorical | None = None
@@ -60,7 +60,7 @@ class Belief(ABC):
         return self.absorb(self.space.read_history(self.tasks, state=_either(state, context), **rows))
 
     def predict(self, *, action: Any, state: Any = None, context: Any = None) -> Prediction:
-        """The marginal law of the next outcome at each input."""
+        """The marginal distribution of the next outcome at each input."""
         return self._predict(
             *self.space.read_inputs(self.tasks, state=_either(state, context), action=action)
         )

@@ -36,11 +36,11 @@ class FeatureBelief(Belief):
     history: History  # [size, rows], imagined rows included
 
     def marginals(self, state: Tensor, action: Tensor) -> Marginals:
-        """The law of a real outcome at checked inputs."""
+        """The distribution of a real outcome at checked inputs."""
         raise ValueError("this belief's outcomes are classes: plan with entropy, bald or epig")
 
     def labels(self, state: Tensor, action: Tensor) -> Labels:
-        """The law of the class probabilities at checked inputs."""
+        """The distribution of the class probabilities at checked inputs."""
         raise ValueError("this belief's outcomes are real numbers, not classes")
 
     @abstractmethod
@@ -61,7 +61,7 @@ class FeatureBelief(Belief):
         return self.assume(self.space.read_history(self.tasks, **rows))
 
     def value(self, *, action: Any, context: Any = None) -> NormalMixture:
-        """The marginal law of the mean reward at each input: `predict` without the noise."""
+        """The marginal distribution of the mean reward at each input: `predict` without the noise."""
         inputs = self.space.read_inputs(self.tasks, state=context, action=action)
         return self._public(self.marginals(*inputs).value())
 
@@ -108,11 +108,11 @@ class FeatureBelief(Belief):
         if self.space.classes:
             reward = torch.from_numpy(choose(self.labels(state, action).probs.numpy(), rng)).double()
         else:
-            law = self.marginals(state, action).outcome()
-            component = torch.from_numpy(choose(law.log_weight.exp().numpy(), rng))[..., None]
-            reward = law.at(torch.from_numpy(rng.standard_normal(component.shape))).gather(-1, component)[
-                ..., 0
-            ]
+            distribution = self.marginals(state, action).outcome()
+            component = torch.from_numpy(choose(distribution.log_weight.exp().numpy(), rng))[..., None]
+            reward = distribution.at(torch.from_numpy(rng.standard_normal(component.shape))).gather(
+                -1, component
+            )[..., 0]
         return single_pulls(state, action, reward)
 
     @property

@@ -12,8 +12,8 @@ from metabelief.beliefs.mixture import Mixture
 from metabelief.beliefs.tabular import Forecast, TabularBelief
 from metabelief.core.arrays import numbers
 from metabelief.core.history import History
+from metabelief.core.statistics import Statistics
 from metabelief.core.tabular import Tabular
-from metabelief.core.tally import Tally
 from metabelief.core.worlds import Worlds
 
 
@@ -86,8 +86,8 @@ class FilterBelief(TabularBelief):
         return type(self)(self.pomdp, self.tasks, chances)
 
     def forecast(self, state: Tensor, action: Tensor) -> Forecast:
-        moves, pays = self.pomdp.outcomes
-        return Forecast(self._chances[:, None], moves[action], pays[action])
+        transitions, rewards = self.pomdp.outcomes
+        return Forecast(self._chances[:, None], transitions[action], rewards[action])
 
     @property
     def key(self) -> np.ndarray:
@@ -97,7 +97,7 @@ class FilterBelief(TabularBelief):
         return type(self)(self.pomdp, tasks, self._chances[index])
 
     @property
-    def tally(self) -> Tally:
+    def statistics(self) -> Statistics:
         _no_fixed_world()
 
     @property

@@ -73,20 +73,23 @@ class Marginals:
     pulls: Tensor | None = None  # [tasks, 1, 1] if given, with a warp, `noise` is that of a mean of so many
 
     def value(self) -> "NormalMixture":
-        """The law of the mean reward."""
+        """The distribution of the mean reward."""
         return NormalMixture(self.log_weight, self.mean, self.sd, self.warp)
 
     def outcome(self) -> "NormalMixture":
-        """The law of one more outcome."""
-        law = NormalMixture(self.log_weight, self.mean, torch.hypot(self.sd, self.noise), self.warp)
+        """The distribution of one more outcome."""
+        distribution = NormalMixture(self.log_weight, self.mean, torch.hypot(self.sd, self.noise), self.warp)
         if self.pulls is None or self.warp is None:
-            return law
+            return distribution
         # The warp describes means of many pulls. One pull's far wider noise is added outside it.
-        (mean, doubt), (_, variance), summed = self.value().moments, law.moments, self.pulls > 1
+        (mean, doubt), (_, variance), summed = self.value().moments, distribution.moments, self.pulls > 1
         sd = (doubt + self.pulls * (variance - doubt).clamp(min=0)).sqrt()
         straight = replace(self.warp, bend=self.warp.bend.where(~summed, 1e-9))
         return NormalMixture(
-            self.log_weight, mean.where(summed, law.loc), sd.where(summed, law.scale), straight
+            self.log_weight,
+            mean.where(summed, distribution.loc),
+            sd.where(summed, distribution.scale),
+            straight,
         )
 
     def cpu(self) -> Self:

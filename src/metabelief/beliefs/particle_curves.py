@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from metabelief.beliefs.families import ABSENT
 from metabelief.beliefs.features import FeatureBelief, Inputs
-from metabelief.beliefs.laws import ABSENT
 from metabelief.beliefs.marginals import Labels, Marginals
 from metabelief.beliefs.particles import even_quantiles, matching_strength, pick
 from metabelief.core.features import Features

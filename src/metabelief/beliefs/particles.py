@@ -14,20 +14,20 @@ import torch
 from torch import Tensor
 
 from metabelief.beliefs.base import batch_size
-from metabelief.beliefs.laws import ABSENT, CERTAIN, Dirichlet, Family, NormalInverseGamma
-from metabelief.beliefs.mixture import Law, Mixture
+from metabelief.beliefs.families import ABSENT, CERTAIN, Dirichlet, Family, NormalInverseGamma
+from metabelief.beliefs.mixture import Conjugate, Mixture
 from metabelief.beliefs.pooled import PooledBelief
 from metabelief.beliefs.tabular import Forecast
 from metabelief.core.limits import check_limit
 from metabelief.core.once import once
-from metabelief.core.tally import Tally
+from metabelief.core.statistics import Statistics
 from metabelief.core.worlds import Worlds
 
 _BLURS = (10.0, 300.0, 10_000.0)  # how many observations of an input a blurred particle is worth
 _MATCHED_WORTH, _BLURRED_WORTH = 16.0, 0.05  # prior weights, in particles
 _ENOUGH = 30  # effective particles, past which those weights fall off
 _DOUBT = 1e-4  # the pseudo-count that a blurred particle gives to an outcome it rules out
-_QUANTILES = 256  # of a real pay, in a forecast
+_QUANTILES = 256  # of a real reward, in a forecast
 _KEPT, _KEPT_ENTRIES = (24, 128), 2**24  # `mixture` is a resample of the cloud, smaller for a large batch
 
 
@@ -57,7 +57,7 @@ class _Chances:
 
 @dataclass(frozen=True)
 class _Normals:
-    """A real pay, for every particle."""
+    """A real reward, for every particle."""
 
     table: Tensor  # [particles, inputs, (mean, sd)]
     family: Family = NormalInverseGamma()  # noqa: RUF009 (it has no state)
@@ -95,77 +95,81 @@ class Cloud:
 
     def __init__(self, worlds: Worlds) -> None:
         space, worlds = worlds.space, worlds[_main_order(worlds)]
-        self.worlds, self.size = worlds, len(worlds.moves)
-        moves, pays = (part.flatten(1, 2) for part in (worlds.moves, worlds.pays))
-        if space.real and not (pays[..., 1] > 0).all():
+        self.worlds, self.size = worlds, len(worlds.transitions)
+        transitions, rewards = (part.flatten(1, 2) for part in (worlds.transitions, worlds.rewards))
+        if space.real and not (rewards[..., 1] > 0).all():
             raise ValueError("particles need a likelihood: every real reward must have an sd above 0")
         self.parts: tuple[_Chances, _Chances | _Normals] = (
-            _Chances(moves, space.successor.flatten(0, 1) >= 0),
-            _Normals(pays) if space.real else _Chances(pays, torch.ones_like(pays[0])),
+            _Chances(transitions, space.successor.flatten(0, 1) >= 0),
+            _Normals(rewards) if space.real else _Chances(rewards, torch.ones_like(rewards[0])),
         )
 
     @once
     def outcomes(self) -> Tensor:
-        """[particles, inputs, moves, pays] joint chances of a finite outcome."""
-        moves, pays = (part.table for part in self.parts)
-        return moves[..., None] if pays.shape[-1] == 1 else moves[..., None] * pays[..., None, :]
+        """[particles, inputs, successors, reward values] joint chances of a finite outcome."""
+        transitions, rewards = (part.table for part in self.parts)
+        return (
+            transitions[..., None]
+            if rewards.shape[-1] == 1
+            else transitions[..., None] * rewards[..., None, :]
+        )
 
     @once
     def by_mean(self) -> Tensor:
-        """[inputs, particles] the particles in order of each input's mean real pay."""
+        """[inputs, particles] the particles in order of each input's mean real reward."""
         return self.parts[1].table[..., 0].T.argsort(-1)
 
-    def log_likelihood(self, tally: Tally) -> Tensor:
+    def log_likelihood(self, statistics: Statistics) -> Tensor:
         """[tasks, particles]"""
-        total = torch.zeros(len(tally.moves), self.size, dtype=torch.float64)
-        for part, seen in zip(self.parts, (tally.moves, tally.pays), strict=True):
+        total = torch.zeros(len(statistics.transitions), self.size, dtype=torch.float64)
+        for part, seen in zip(self.parts, (statistics.transitions, statistics.rewards), strict=True):
             if seen.shape[-1] > 1:
                 total += part.log_likelihood(seen)
         return total
 
-    def weigh(self, tally: Tally) -> tuple[Tensor, Mixture]:
+    def weigh(self, statistics: Statistics) -> tuple[Tensor, Mixture]:
         """The particles' log weights, [tasks, particles], and the blurred components, which weigh the rest."""
-        check_limit("world entries", len(tally.moves) * self.size, "Use fewer particles or tasks.")
-        sharp = self.log_likelihood(tally)
-        laws = []
+        check_limit("world entries", len(statistics.transitions) * self.size, "Use fewer particles or tasks.")
+        sharp = self.log_likelihood(statistics)
+        distributions = []
         for part in self.parts:
             best = part.table[sharp.argmax(-1)]
             params = [part.matched.expand(len(best), -1, -1), *(part.around(best, blur) for blur in _BLURS)]
-            laws.append(Law(part.family, torch.stack(params, 2)))
-        unseen = self.worlds.space.empty_tally(len(sharp))
+            distributions.append(Conjugate(part.family, torch.stack(params, 2)))
+        unseen = self.worlds.space.empty_statistics(len(sharp))
         need = 1 / (1 + (_ENOUGH * sharp.softmax(-1).square().sum(-1, keepdim=True)) ** -2)
         worth = sharp.new_tensor([_MATCHED_WORTH, *[_BLURRED_WORTH] * len(_BLURS)])
-        blurred = Mixture((worth * need).log(), laws[0], laws[1], unseen)
-        log_weight = torch.cat([sharp, blurred.log_joint(tally)], -1).log_softmax(-1)
+        blurred = Mixture((worth * need).log(), distributions[0], distributions[1], unseen)
+        log_weight = torch.cat([sharp, blurred.log_joint(statistics)], -1).log_softmax(-1)
         return log_weight[:, : self.size], replace(
-            blurred, log_weight=log_weight[:, self.size :], tally=tally
+            blurred, log_weight=log_weight[:, self.size :], statistics=statistics
         )
 
 
 class ParticleBelief(PooledBelief):
     """A posterior that needs only draws from the prior and their likelihood."""
 
-    def __init__(self, cloud: Cloud, tasks: int | None, tally: Tally) -> None:
-        self.space, self.cloud, self.tasks, self._tally = cloud.worlds.space, cloud, tasks, tally
+    def __init__(self, cloud: Cloud, tasks: int | None, statistics: Statistics) -> None:
+        self.space, self.cloud, self.tasks, self._statistics = cloud.worlds.space, cloud, tasks, statistics
 
     @classmethod
     def over(cls, worlds: Worlds, tasks: int | None) -> Self:
         """The belief before any observation, given [particles] draws from the prior."""
-        return cls(Cloud(worlds), tasks, worlds.space.empty_tally(batch_size(tasks)))
+        return cls(Cloud(worlds), tasks, worlds.space.empty_statistics(batch_size(tasks)))
 
     @property
-    def tally(self) -> Tally:
-        return self._tally
+    def statistics(self) -> Statistics:
+        return self._statistics
 
-    def add(self, new: Tally) -> Self:
-        return type(self)(self.cloud, self.tasks, self._tally + new)
+    def add(self, new: Statistics) -> Self:
+        return type(self)(self.cloud, self.tasks, self._statistics + new)
 
     def _select(self, index: Tensor, tasks: int | None) -> Self:
-        return type(self)(self.cloud, tasks, self._tally[index])
+        return type(self)(self.cloud, tasks, self._statistics[index])
 
     @once
     def _weighed(self) -> tuple[Tensor, Mixture]:
-        log_weight, blurred = self.cloud.weigh(self._tally)
+        log_weight, blurred = self.cloud.weigh(self._statistics)
         return log_weight.exp(), blurred
 
     @property
@@ -177,21 +181,26 @@ class ParticleBelief(PooledBelief):
     @once
     def mixture(self) -> Mixture:
         weight, blurred = self._weighed
-        per_component = self._tally.moves.numel() + self._tally.pays.numel()
+        per_component = self._statistics.transitions.numel() + self._statistics.rewards.numel()
         kept = int(np.clip(_KEPT_ENTRIES // per_component, *_KEPT))
         index = torch.arange(self.cloud.size).expand(self.size, -1)
         if kept < self.cloud.size:
             index = pick(weight, even_quantiles(self.size, kept))
             weight = weight.sum(-1, keepdim=True).expand(-1, kept) / kept
-        laws = []
-        for part, law in zip(self.cloud.parts, (blurred.moves, blurred.pays), strict=True):
+        distributions = []
+        for part, distribution in zip(self.cloud.parts, (blurred.transitions, blurred.rewards), strict=True):
             sharp = part.around(part.table[index], CERTAIN).transpose(1, 2)
-            laws.append(Law(law.family, torch.cat([sharp, law.params], 2)))
-        return Mixture(torch.cat([weight.log(), blurred.log_weight], -1), laws[0], laws[1], self._tally)
+            distributions.append(Conjugate(distribution.family, torch.cat([sharp, distribution.params], 2)))
+        return Mixture(
+            torch.cat([weight.log(), blurred.log_weight], -1),
+            distributions[0],
+            distributions[1],
+            self._statistics,
+        )
 
     @once
     def _outcomes(self) -> Tensor:
-        """[size, inputs, moves, pays] the predictive, as one matrix product over the cloud."""
+        """[size, inputs, successors, reward values] the predictive, as one matrix product over the cloud."""
         weight, blurred = self._weighed
         rows = torch.arange(self.space.inputs).expand(self.size, -1)
         rest = Forecast(blurred.log_weight.exp()[:, None], *blurred.predictive(rows)).outcome_probs()
@@ -201,35 +210,38 @@ class ParticleBelief(PooledBelief):
         if self.space.real:
             return self._real_forecast(state * self.space.actions + action)
         joint = self._outcomes[torch.arange(self.size)[:, None], state * self.space.actions + action].mT
-        chance = joint.sum(-1)  # one component for each pay keeps its tie to the move
-        pays = torch.eye(chance.shape[-1], dtype=torch.float64).expand(*chance.shape, -1)
-        return Forecast(chance, joint / chance[..., None], pays)
+        chance = joint.sum(-1)  # one component for each reward keeps its tie to the transition
+        rewards = torch.eye(chance.shape[-1], dtype=torch.float64).expand(*chance.shape, -1)
+        return Forecast(chance, joint / chance[..., None], rewards)
 
     def _real_forecast(self, row: Tensor) -> Forecast:
         """Each query gets the particles at evenly spaced quantiles of its own mean pay."""
-        (weight, blurred), (moves, pays) = self._weighed, self.cloud.parts
+        (weight, blurred), (transitions, rewards) = self._weighed, self.cloud.parts
         quantile = even_quantiles(self.size, _QUANTILES)
         picked = row.new_empty(*row.shape, _QUANTILES)
         for query, column in enumerate(row.T):
             order = self.cloud.by_mean[column]
             picked[:, query] = order.gather(1, pick(weight.gather(1, order), quantile))
         place = (picked, row[..., None])
-        sharp = moves.table[place], pays.family.predictive(pays.around(pays.table[place], CERTAIN))
+        sharp = (
+            transitions.table[place],
+            rewards.family.predictive(rewards.around(rewards.table[place], CERTAIN)),
+        )
         both = (torch.cat(parts, 2) for parts in zip(sharp, blurred.predictive(row), strict=True))
         each = weight.sum(-1, keepdim=True).expand(-1, _QUANTILES) / _QUANTILES
         return Forecast(torch.cat([each, blurred.log_weight.exp()], -1)[:, None], *both)
 
-    def _log_joint(self, new: Tally) -> Tensor:
+    def _log_joint(self, new: Statistics) -> Tensor:
         weight, blurred = self._weighed
         return torch.cat([weight.log() + self.cloud.log_likelihood(new), blurred.log_joint(new)], -1)
 
-    def moments(self, move_values: Tensor, pay_values: Tensor) -> tuple[Tensor, Tensor]:
+    def moments(self, transition_values: Tensor, reward_values: Tensor) -> tuple[Tensor, Tensor]:
         """As `Mixture.moments`, over the whole cloud and not a resample of it."""
-        (weight, blurred), (moves, pays) = self._weighed, self.cloud.parts
-        each = torch.einsum("pim,im->pi", moves.table, move_values)
-        each += pays.table[..., 0] if self.space.real else pays.table @ pay_values
+        (weight, blurred), (transitions, rewards) = self._weighed, self.cloud.parts
+        each = torch.einsum("pim,im->pi", transitions.table, transition_values)
+        each += rewards.table[..., 0] if self.space.real else rewards.table @ reward_values
         centre, share = each.mean(0), blurred.log_weight.exp().sum(-1, keepdim=True)
-        mean, variance = _alone(blurred).moments(move_values, pay_values)
+        mean, variance = _alone(blurred).moments(transition_values, reward_values)
         first = weight @ (each - centre) + share * (mean - centre)
         second = weight @ (each - centre) ** 2 + share * (variance + (mean - centre) ** 2)
         return centre + first, (second - first**2).clamp(min=0)
@@ -242,7 +254,7 @@ class ParticleBelief(PooledBelief):
         )
         if len(task):
             others = _alone(blurred).select(task).draw(self.space, 1, rng)[:, 0]
-            drawn.moves[task, world], drawn.pays[task, world] = others.moves, others.pays
+            drawn.transitions[task, world], drawn.rewards[task, world] = others.transitions, others.rewards
         return drawn
 
 
@@ -259,7 +271,7 @@ def _alone(blurred: Mixture) -> Mixture:
 
 def _main_order(worlds: Worlds) -> Tensor:
     """Particles in order along their first principal axis, so that an evenly spaced resample is stratified."""
-    table = torch.cat([worlds.moves.flatten(1), worlds.pays.flatten(1)], 1)
+    table = torch.cat([worlds.transitions.flatten(1), worlds.rewards.flatten(1)], 1)
     table -= table.mean(0)
     score = table @ table[0]
     for _ in range(4):

@@ -1,4 +1,4 @@
-"""Beliefs that depend on the history only through its tally."""
+"""Beliefs that depend on the history only through its statistics."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from metabelief.beliefs.base import batch_size
-from metabelief.beliefs.mixture import SURE, Law, Mixture
+from metabelief.beliefs.mixture import SURE, Conjugate, Mixture
 from metabelief.beliefs.tabular import Forecast, TabularBelief
 from metabelief.core.history import History
 from metabelief.core.once import once
+from metabelief.core.statistics import Statistics
 from metabelief.core.tabular import Tabular
-from metabelief.core.tally import Tally
 from metabelief.core.worlds import Worlds
 
 
@@ -25,7 +25,7 @@ class PooledBelief(TabularBelief):
         return self.add(self.space.pool(history))
 
     @abstractmethod
-    def add(self, new: Tally) -> Self:
+    def add(self, new: Statistics) -> Self:
         """`update`, for observations that are already pooled."""
 
     def log_prob(
@@ -36,21 +36,25 @@ class PooledBelief(TabularBelief):
         new = self.space.pool(self.space.read_history(self.tasks, **rows))
         return self._public(self._log_joint(new).logsumexp(-1))
 
-    def _log_joint(self, new: Tally) -> Tensor:
+    def _log_joint(self, new: Statistics) -> Tensor:
         """[size, components] log P(component, new outcomes)."""
         return self.mixture.log_joint(new)
 
     @property
     def key(self) -> np.ndarray:
-        parts = [part.flatten(1) for part in (self.tally.moves, self.tally.pays) if part.shape[-1] > 1]
-        return self._public(torch.cat(parts or [self.tally.count], 1).numpy())
+        parts = [
+            part.flatten(1)
+            for part in (self.statistics.transitions, self.statistics.rewards)
+            if part.shape[-1] > 1
+        ]
+        return self._public(torch.cat(parts or [self.statistics.count], 1).numpy())
 
     def forecast(self, state: Tensor, action: Tensor) -> Forecast:
         mixture, row = self.mixture, state * self.space.actions + action
         if not mixture.factorises:
             return Forecast(mixture.log_weight.exp()[:, None], *mixture.predictive(row))
-        moves, pays = mixture.marginals(row)
-        return Forecast(moves.new_ones(self.size, 1, 1), moves[:, :, None], pays[:, :, None])
+        transitions, rewards = mixture.marginals(row)
+        return Forecast(transitions.new_ones(self.size, 1, 1), transitions[:, :, None], rewards[:, :, None])
 
     def _draw(self, worlds: int, rng: np.random.Generator) -> Worlds:
         return self.mixture.draw(self.space, worlds, rng)
@@ -68,26 +72,28 @@ class ConjugateBelief(PooledBelief):
         space: Tabular,
         tasks: int | None,
         *,
-        moves: Law = SURE,
-        pays: Law = SURE,
+        transitions: Conjugate = SURE,
+        rewards: Conjugate = SURE,
         log_weight: Tensor | None = None,
     ) -> Self:
         """The belief before any observation. Components weigh the same unless `log_weight` is given."""
         if log_weight is None:
-            log_weight = torch.zeros(max(moves.params.shape[2], pays.params.shape[2]), dtype=torch.float64)
+            log_weight = torch.zeros(
+                max(transitions.params.shape[2], rewards.params.shape[2]), dtype=torch.float64
+            )
         size = batch_size(tasks)
         weights = log_weight.log_softmax(-1).expand(size, -1)
-        return cls(space, tasks, Mixture(weights, moves, pays, space.empty_tally(size)))
+        return cls(space, tasks, Mixture(weights, transitions, rewards, space.empty_statistics(size)))
 
     @property
     def mixture(self) -> Mixture:
         return self._mixture
 
     @property
-    def tally(self) -> Tally:
-        return self._mixture.tally
+    def statistics(self) -> Statistics:
+        return self._mixture.statistics
 
-    def add(self, new: Tally) -> Self:
+    def add(self, new: Statistics) -> Self:
         return type(self)(self.space, self.tasks, self._mixture.update(new))
 
     def _select(self, index: Tensor, tasks: int | None) -> Self:
@@ -95,27 +101,31 @@ class ConjugateBelief(PooledBelief):
 
 
 class InferredBelief(PooledBelief):
-    """A mixture that `infer` builds afresh for each tally, when it is first needed. A network is one `infer`."""
+    """A mixture that `infer` builds afresh for each statistics, when it is first needed. A network is one `infer`."""
 
     def __init__(
-        self, space: Tabular, tasks: int | None, infer: Callable[[Tally], Mixture], tally: Tally
+        self,
+        space: Tabular,
+        tasks: int | None,
+        infer: Callable[[Statistics], Mixture],
+        statistics: Statistics,
     ) -> None:
-        self.space, self.tasks, self._infer, self._tally = space, tasks, infer, tally
+        self.space, self.tasks, self._infer, self._statistics = space, tasks, infer, statistics
 
     @classmethod
-    def start(cls, space: Tabular, tasks: int | None, infer: Callable[[Tally], Mixture]) -> Self:
-        return cls(space, tasks, infer, space.empty_tally(batch_size(tasks)))
+    def start(cls, space: Tabular, tasks: int | None, infer: Callable[[Statistics], Mixture]) -> Self:
+        return cls(space, tasks, infer, space.empty_statistics(batch_size(tasks)))
 
     @once
     def mixture(self) -> Mixture:
-        return self._infer(self._tally)
+        return self._infer(self._statistics)
 
     @property
-    def tally(self) -> Tally:
-        return self._tally
+    def statistics(self) -> Statistics:
+        return self._statistics
 
-    def add(self, new: Tally) -> Self:
-        return type(self)(self.space, self.tasks, self._infer, self._tally + new)
+    def add(self, new: Statistics) -> Self:
+        return type(self)(self.space, self.tasks, self._infer, self._statistics + new)
 
     def _select(self, index: Tensor, tasks: int | None) -> Self:
-        return type(self)(self.space, tasks, self._infer, self._tally[index])
+        return type(self)(self.space, tasks, self._infer, self._statistics[index])

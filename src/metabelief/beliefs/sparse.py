@@ -10,7 +10,7 @@ from scipy.special import gammaln
 from torch import Tensor
 
 from metabelief.beliefs.distributions import log_rising
-from metabelief.beliefs.laws import Family
+from metabelief.beliefs.families import Family
 from metabelief.core.compiled import compiled
 
 
@@ -69,7 +69,7 @@ class SparseDirichlet(Family):
         return torch.from_numpy(drawn).reshape(params.shape)
 
     def sizes(self, counts: Tensor | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The law of each row's support size: slots, [...], in a table of cdfs, [distinct, outcomes]."""
+        """The distribution of each row's support size: slots, [...], in a table of cdfs, [distinct, outcomes]."""
         slot, supports = self._supports(_codes(_rows(counts)), counts.shape[-1])
         table = np.reshape([support.cdf for support in supports], (-1, counts.shape[-1]))
         return slot.reshape(counts.shape[:-1]), table

@@ -17,36 +17,36 @@ from metabelief.core.arrays import whole
 from metabelief.core.history import History
 from metabelief.core.limits import check_limit
 from metabelief.core.seeds import Seed, choose, generator
+from metabelief.core.statistics import Statistics
 from metabelief.core.tabular import Tabular
-from metabelief.core.tally import Tally
 from metabelief.core.worlds import Worlds
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """The next outcome at each query, as a mixture in which move and pay are independent."""
+    """The next outcome at each query, as a mixture in which move and reward are independent."""
 
     weight: Tensor  # [tasks, queries or 1, components]
-    moves: Tensor  # [tasks, queries, components or 1, moves] chances
-    pays: Tensor  # [tasks, queries, components or 1, pays] chances; if real, Student t (df, loc, scale)
+    transitions: Tensor  # [tasks, queries, components or 1, successors] chances
+    rewards: Tensor  # [tasks, queries, components or 1, reward values] chances; if real, Student t (df, loc, scale)
 
-    def move_probs(self) -> Tensor:  # [tasks, queries, moves]
-        return torch.einsum("tqc,tqcm->tqm", self.weight, self.moves)
+    def transition_probs(self) -> Tensor:  # [tasks, queries, successors]
+        return torch.einsum("tqc,tqcm->tqm", self.weight, self.transitions)
 
-    def outcome_probs(self) -> Tensor:  # [tasks, queries, moves, pays]; finite rewards only
-        if self.moves.shape[-1] > self.pays.shape[-1]:
-            return torch.einsum("tqcm,tqcp->tqmp", self.moves, self.weight[..., None] * self.pays)
-        return torch.einsum("tqcm,tqcp->tqmp", self.weight[..., None] * self.moves, self.pays)
+    def outcome_probs(self) -> Tensor:  # [tasks, queries, successors, reward values]; finite rewards only
+        if self.transitions.shape[-1] > self.rewards.shape[-1]:
+            return torch.einsum("tqcm,tqcp->tqmp", self.transitions, self.weight[..., None] * self.rewards)
+        return torch.einsum("tqcm,tqcp->tqmp", self.weight[..., None] * self.transitions, self.rewards)
 
 
 class TabularBelief(Belief):
-    """A belief over finite inputs. `forecast`, `mixture` and `tally` always keep the leading task axis."""
+    """A belief over finite inputs. `forecast`, `mixture` and `statistics` always keep the leading task axis."""
 
     space: Tabular
 
     @property
     @abstractmethod
-    def tally(self) -> Tally:
+    def statistics(self) -> Statistics:
         """What has been seen, pooled by input."""
 
     @property
@@ -63,46 +63,52 @@ class TabularBelief(Belief):
         """[size, worlds] joint draws."""
 
     def every_input(self) -> tuple[Tensor, Tensor]:
-        """(state, action), each [size, inputs], in the order of a Tally's rows."""
+        """(state, action), each [size, inputs], in the order of the statistics' rows."""
         row = torch.arange(self.space.inputs).expand(self.size, -1)
         return row // self.space.actions, row % self.space.actions
 
     def mean_world(self) -> Worlds:
-        """[size] the posterior mean of every input's law. Real pays get their predictive sd."""
+        """[size] the posterior mean of every input's distribution. Real rewards get their predictive sd."""
         forecast = self.forecast(*self.every_input())
         if self.space.real:
-            law = student_mixture(forecast.weight, *forecast.pays.unbind(-1))
-            pays = torch.stack([law.mean, law.stddev], -1)
+            distribution = student_mixture(forecast.weight, *forecast.rewards.unbind(-1))
+            rewards = torch.stack([distribution.mean, distribution.stddev], -1)
         else:
-            pays = torch.einsum("tqc,tqcp->tqp", forecast.weight, forecast.pays)
-        return Worlds(self.space, self.space.unflatten(forecast.move_probs()), self.space.unflatten(pays))
+            rewards = torch.einsum("tqc,tqcp->tqp", forecast.weight, forecast.rewards)
+        return Worlds(
+            self.space, self.space.unflatten(forecast.transition_probs()), self.space.unflatten(rewards)
+        )
 
-    def moments(self, move_values: Tensor, pay_values: Tensor) -> tuple[Tensor, Tensor]:
+    def moments(self, transition_values: Tensor, reward_values: Tensor) -> tuple[Tensor, Tensor]:
         """[size, inputs] the posterior mean and variance of each input's expected value; see `Mixture.moments`."""
-        return self.mixture.moments(move_values, pay_values)
+        return self.mixture.moments(transition_values, reward_values)
 
     def sample_worlds(self, worlds: int, *, seed: Seed = None, at: Any = None) -> Worlds:
         if at is not None:
             raise ValueError("`at` is for continuous inputs; these worlds cover every state and action")
-        width = self.space.inputs * (self.space.moves + len(self.space.values))
+        width = self.space.inputs * (self.space.branching + len(self.space.values))
         check_limit("world entries", self.size * whole("worlds", worlds) * width, "Draw fewer at a time.")
         return self._public(self._draw(worlds, generator(seed)))
 
     def _predict(self, state: Tensor, action: Tensor) -> Prediction:
         space, forecast = self.space, self.forecast(state, action)
         successor, payoff = space.successor[state, action], space.payoff[state, action]
-        moves = forecast.move_probs() * (successor >= 0)
-        states = moves.new_zeros(*state.shape, space.states).scatter_add(-1, successor.clamp(min=0), moves)
+        transitions = forecast.transition_probs() * (successor >= 0)
+        states = transitions.new_zeros(*state.shape, space.states).scatter_add(
+            -1, successor.clamp(min=0), transitions
+        )
         next_state = Categorical(self._public(states), validate_args=False)
-        return Prediction(self._reward_law(forecast, payoff), next_state)
+        return Prediction(self._reward_distribution(forecast, payoff), next_state)
 
-    def _reward_law(self, forecast: Forecast, payoff: Tensor) -> Distribution:
-        if self.space.payoffs is None:  # the move then has no bearing on the reward
+    def _reward_distribution(self, forecast: Forecast, payoff: Tensor) -> Distribution:
+        if self.space.payoffs is None:  # the transition then has no bearing on the reward
             payoff = payoff[..., :1]
-            forecast = Forecast(forecast.weight, torch.ones_like(forecast.moves[..., :1]), forecast.pays)
+            forecast = Forecast(
+                forecast.weight, torch.ones_like(forecast.transitions[..., :1]), forecast.rewards
+            )
         if self.space.real:
-            df, loc, scale = forecast.pays[..., None].unbind(-2)
-            parts = (forecast.weight[..., None] * forecast.moves, df, loc + payoff[:, :, None], scale)
+            df, loc, scale = forecast.rewards[..., None].unbind(-2)
+            parts = (forecast.weight[..., None] * forecast.transitions, df, loc + payoff[:, :, None], scale)
             return student_mixture(
                 *(self._public(part.flatten(-2)) for part in torch.broadcast_tensors(*parts))
             )
@@ -133,11 +139,17 @@ class TabularBelief(Belief):
         shape = (*state.shape, forecast.weight.shape[-1])
         component = choose(forecast.weight.expand(shape).numpy(), rng)
         place = (*np.indices(state.shape), component)
-        moves, pays = (part.expand(*shape, -1).numpy()[place] for part in (forecast.moves, forecast.pays))
-        move = torch.from_numpy(choose(moves, rng))
+        transitions, rewards = (
+            part.expand(*shape, -1).numpy()[place] for part in (forecast.transitions, forecast.rewards)
+        )
+        transition = torch.from_numpy(choose(transitions, rng))
         if space.real:
-            pay = torch.from_numpy(pays[..., 1] + pays[..., 2] * rng.standard_t(pays[..., 0]))
+            unknown_reward = torch.from_numpy(
+                rewards[..., 1] + rewards[..., 2] * rng.standard_t(rewards[..., 0])
+            )
         else:
-            pay = space.values[choose(pays, rng)]
-        reward = pay + space.payoff[state, action, move]
-        return History(state, action, reward, space.successor[state, action, move], torch.ones_like(reward))
+            unknown_reward = space.values[choose(rewards, rng)]
+        reward = unknown_reward + space.payoff[state, action, transition]
+        return History(
+            state, action, reward, space.successor[state, action, transition], torch.ones_like(reward)
+        )

@@ -10,14 +10,14 @@ from metabelief.core.tabular import Tabular
 
 
 class Rules(NamedTuple):
-    """Input `state * actions + action` has one row, as in a Tally."""
+    """Input `state * actions + action` has one row, as in the sufficient statistics."""
 
-    successor: np.ndarray  # [inputs, moves] the next state; 0 where there is no such move
-    payoff: np.ndarray  # [inputs, moves] the known part of the reward
-    values: np.ndarray  # [pays] the values of a finite pay
+    successor: np.ndarray  # [inputs, successors] the next state; 0 where there is no such transition
+    payoff: np.ndarray  # [inputs, successors] the known part of the reward
+    values: np.ndarray  # [reward values] the values of a finite reward
     allowed: np.ndarray  # [states, actions]
     terminal: np.ndarray  # [states]
-    pay_share: float  # 1, or 0 where known rewards replace the pay
+    unknown_share: float  # 1, or 0 where known rewards replace the reward
     discount: float
     horizon: int
     episode: int  # past the horizon where there are no episodes
@@ -48,7 +48,7 @@ class Rules(NamedTuple):
             values=space.values.numpy(),
             allowed=allowed,
             terminal=terminal,
-            pay_share=float(problem.rewards is None),
+            unknown_share=float(problem.rewards is None),
             discount=float(problem.discount),
             horizon=int(problem.horizon),
             episode=int(problem.episode or problem.horizon + 1),

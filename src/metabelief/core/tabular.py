@@ -14,7 +14,7 @@ from metabelief.core.arrays import align, indices, numbers, whole
 from metabelief.core.history import History
 from metabelief.core.limits import check_limit
 from metabelief.core.space import Space
-from metabelief.core.tally import Tally
+from metabelief.core.statistics import Statistics
 
 _ROUNDING = 1e-6  # rewards that went through float32 or a text file still match their declared values
 _AMBIGUOUS = "a sum over {count:g} pulls is ambiguous here: give one row a pull"
@@ -24,15 +24,15 @@ _AMBIGUOUS = "a sum over {count:g} pulls is ambiguous here: give one row a pull"
 class Tabular(Space):
     """Finite inputs. An outcome is a *move* and a *pay*, independent once the task is known.
 
-    A move is one of the input's `successors`, and earns its known `payoffs` entry. A pay is one of `rewards`.
+    A transition is one of the input's `successors`, and earns its known `payoffs` entry. A reward is one of `rewards`.
     The reward is their sum. Where reward and next state go together, list a successor once for each reward
     that can come with it, put those rewards in `payoffs`, and leave `rewards` as None. Moves with the same
     successor and payoff, as at a wall, cannot be told apart, so the first stands for them all.
 
     Attributes:
         rewards: the values that the unknown reward takes, "real" for any number, or None for no such reward.
-        successors: [states, actions, moves], padded with -1; by default, every state.
-        payoffs: broadcasts to [states, actions, moves]. With neither this nor `rewards`, rewards are ignored.
+        successors: [states, actions, successors], padded with -1; by default, every state.
+        payoffs: broadcasts to [states, actions, successors]. With neither this nor `rewards`, rewards are ignored.
         exchangeable: the prior treats arms alike, so one model serves any number of them.
     """
 
@@ -71,17 +71,17 @@ class Tabular(Space):
         return self.states * self.actions
 
     @property
-    def moves(self) -> int:
+    def branching(self) -> int:
         return self.successor.shape[-1]
 
     @cached_property
     def values(self) -> Tensor:
-        """[pays] the values of a finite pay; a single zero where it is real or absent."""
+        """[reward values] the values of a finite reward; a single zero where it is real or absent."""
         return numbers("rewards", [0.0] if self.rewards is None or self.real else self.rewards)
 
     @cached_property
     def successor(self) -> Tensor:
-        """[states, actions, moves] the next state of each move, or -1."""
+        """[states, actions, successors] the next state of each transition, or -1."""
         if self.successors is None:
             return torch.arange(self.states).expand(self.states, self.actions, -1)
         table = numbers("successors", self.successors)
@@ -90,9 +90,9 @@ class Tabular(Space):
 
     @cached_property
     def payoff(self) -> Tensor:
-        """[states, actions, moves] the known reward of each move."""
+        """[states, actions, successors] the known reward of each transition."""
         return self._fill(
-            "payoffs", numbers("payoffs", 0 if self.payoffs is None else self.payoffs), self.moves
+            "payoffs", numbers("payoffs", 0 if self.payoffs is None else self.payoffs), self.branching
         )
 
     @cached_property
@@ -103,25 +103,25 @@ class Tabular(Space):
 
     @cached_property
     def _first_alike(self) -> Tensor:
-        """[states, actions, moves] the first move with the same successor and payoff."""
-        row = torch.arange(self.inputs).repeat_interleave(self.moves)
-        moves = np.stack([row, self.successor.flatten(), self.payoff.flatten() + 0.0], -1)
-        _, first, alike = np.unique(moves, axis=0, return_index=True, return_inverse=True)
-        return torch.from_numpy(first[alike] % self.moves).view(self.successor.shape)
+        """[states, actions, successors] the first move with the same successor and payoff."""
+        row = torch.arange(self.inputs).repeat_interleave(self.branching)
+        transitions = np.stack([row, self.successor.flatten(), self.payoff.flatten() + 0.0], -1)
+        _, first, alike = np.unique(transitions, axis=0, return_index=True, return_inverse=True)
+        return torch.from_numpy(first[alike] % self.branching).view(self.successor.shape)
 
     def merged(self, chances: Tensor) -> Tensor:
-        """Chances of moves, with those of moves that cannot be told apart given to the first of them."""
+        """Chances of successors, with those of transitions that cannot be told apart given to the first of them."""
         if self.successors is None or not self._repeats[1].any():
             return chances
         return torch.zeros_like(chances).scatter_add(-1, self._first_alike.expand_as(chances), chances)
 
-    def _fill(self, name: str, table: Tensor, moves: int) -> Tensor:
-        shape = [self.states, self.actions, moves]
+    def _fill(self, name: str, table: Tensor, transitions: int) -> Tensor:
+        shape = [self.states, self.actions, transitions]
         try:
             return table.expand(shape)
         except RuntimeError:
             raise ValueError(
-                f"{name} has shape {list(table.shape)}, but must fit [states, actions, moves] = {shape}"
+                f"{name} has shape {list(table.shape)}, but must fit [states, actions, successors] = {shape}"
             ) from None
 
     def resized(self, **sizes: int) -> Self:
@@ -171,7 +171,7 @@ class Tabular(Space):
         )
 
     def _unmixed(self, history: History) -> History:
-        """Where two moves share a next state, a sum over pulls becomes one row for each move."""
+        """Where two moves share a next state, a sum over pulls becomes one row for each transition."""
         matches = self.successor[history.state, history.action] == history.next_state[..., None]
         payoff, count = self.payoff[history.state, history.action], history.count
         low, high = (
@@ -197,84 +197,95 @@ class Tabular(Space):
                 raise ValueError(f"{name} is required")
         return {name: numbers(name, 0 if value is None else value) for name, value in given.items()}
 
-    def over_states(self, moves: Tensor) -> Tensor:
-        """Chances of moves, [..., states, actions, moves], as chances of next states."""
+    def over_states(self, transitions: Tensor) -> Tensor:
+        """Chances of successors, [..., states, actions, successors], as chances of next states."""
         if self.successors is None:
-            return moves
-        total = moves.new_zeros(*moves.shape[:-1], self.states)
+            return transitions
+        total = transitions.new_zeros(*transitions.shape[:-1], self.states)
         return total.scatter_add(
-            -1, self.successor.clamp(min=0).expand_as(moves), moves * (self.successor >= 0)
+            -1, self.successor.clamp(min=0).expand_as(transitions), transitions * (self.successor >= 0)
         )
 
     def unflatten(self, table: Tensor) -> Tensor:
         """[..., inputs, x] as [..., states, actions, x]."""
         return rearrange(table, "... (s a) x -> ... s a x", s=self.states)
 
-    def empty_tally(self, tasks: int) -> Tally:
-        check_limit("table entries", tasks * self.inputs * self.moves, "Use fewer tasks at a time.")
-        moves, pays = (
+    def empty_statistics(self, tasks: int) -> Statistics:
+        check_limit("table entries", tasks * self.inputs * self.branching, "Use fewer tasks at a time.")
+        transitions, rewards = (
             torch.zeros(tasks, self.inputs, size, dtype=torch.float64)
-            for size in (self.moves, 4 if self.real else len(self.values))
+            for size in (self.branching, 4 if self.real else len(self.values))
         )
-        return Tally(moves, pays, self.real)
+        return Statistics(transitions, rewards, self.real)
 
     def split(self, history: History) -> tuple[Tensor, Tensor]:
-        """Each row's move, [tasks, rows], and its pay summed over the row's pulls."""
+        """Each row's move, [tasks, rows], and its reward summed over the row's pulls."""
         state, action, count = history.state, history.action, history.count
         if self.successors is None:
-            move = history.next_state
+            transition = history.next_state
         else:
             matches = self.successor[state, action] == history.next_state[..., None]
             _refuse(
                 history, ~matches.any(-1), "state {state} and action {action} cannot lead to {next_state}"
             )
             gap = (self.payoff[state, action] * count[..., None] - history.reward[..., None]).abs()
-            move = gap.masked_fill(~matches, torch.inf).argmin(-1)
+            transition = gap.masked_fill(~matches, torch.inf).argmin(-1)
         if self.payoffs is None:
-            return move, history.reward * (self.rewards is not None)
-        return move, history.reward - self.payoff[state, action, move] * count
+            return transition, history.reward * (self.rewards is not None)
+        return transition, history.reward - self.payoff[state, action, transition] * count
 
-    def pool(self, history: History, task: Tensor | None = None, tasks: int = 0) -> Tally:
+    def pool(self, history: History, task: Tensor | None = None, tasks: int = 0) -> Statistics:
         """Sum a history's rows by input, refusing any outcome that this space does not have.
 
         Rows of uneven tasks can come as one flat history, with `task` saying which of `tasks` each belongs to.
         """
-        tally = self.empty_tally(tasks or len(history.reward))
-        move, pay = self.split(history)
+        statistics = self.empty_statistics(tasks or len(history.reward))
+        transition, unknown_reward = self.split(history)
         if task is None:
-            task = torch.arange(len(move))[:, None].expand_as(move)
+            task = torch.arange(len(transition))[:, None].expand_as(transition)
         place = (task, history.state * self.actions + history.action)
         count = history.count
-        tally.moves.index_put_((*place, move), count, accumulate=True)
+        statistics.transitions.index_put_((*place, transition), count, accumulate=True)
         if self.real:
-            pulls, rows, mean, squares = tally.pays.unbind(-1)
-            pulls += tally.count
+            pulls, rows, mean, squares = statistics.rewards.unbind(-1)
+            pulls += statistics.count
             rows.index_put_(place, (count > 0).double(), accumulate=True)
-            mean.index_put_(place, pay, accumulate=True).div_(pulls.clamp(min=1))
-            squares.index_put_(place, count * (pay / count.clamp(min=1) - mean[place]) ** 2, accumulate=True)
+            mean.index_put_(place, unknown_reward, accumulate=True).div_(pulls.clamp(min=1))
+            squares.index_put_(
+                place, count * (unknown_reward / count.clamp(min=1) - mean[place]) ** 2, accumulate=True
+            )
         else:
-            tally.pays.index_put_(place, self.count_values(history, pay), accumulate=True)
-        return tally
+            statistics.rewards.index_put_(place, self.count_values(history, unknown_reward), accumulate=True)
+        return statistics
 
-    def count_values(self, history: History, pay: Tensor) -> Tensor:
-        """How often each reward value came up in each row: [tasks, rows, pays]."""
+    def count_values(self, history: History, unknown_reward: Tensor) -> Tensor:
+        """How often each reward value came up in each row: [tasks, rows, reward values]."""
         count, values = history.count, self.values
         if self.rewards is None and self.payoffs is None:  # rewards are ignored
             return count[..., None]
         if len(values) == 2:
-            second = ((pay - values[0] * count) / (values[1] - values[0])).round().clamp(min=0).minimum(count)
+            second = (
+                ((unknown_reward - values[0] * count) / (values[1] - values[0]))
+                .round()
+                .clamp(min=0)
+                .minimum(count)
+            )
             counts = torch.stack([count - second, second], -1)
         else:
             if len(values) > 2:
                 _refuse(history, count > 1, _AMBIGUOUS)
-            nearest = (pay[..., None] - values * count[..., None]).abs().argmin(-1, keepdim=True)
+            nearest = (unknown_reward[..., None] - values * count[..., None]).abs().argmin(-1, keepdim=True)
             counts = (torch.arange(len(values)) == nearest) * count[..., None]
         slack = _ROUNDING * (history.reward.abs() + values.abs().max())
         if len(values) == 2:
             slack = slack.clamp(max=0.1 * float((values[1] - values[0]).abs()))
         allowed = "known in advance" if self.rewards is None else f"one of {values.tolist()}"
         message = "the prior cannot produce reward {reward:g} from {count:g} pull(s) of action {action}: "
-        _refuse(history, (counts @ values - pay).abs() > slack, f"{message}each pull's reward is {allowed}")
+        _refuse(
+            history,
+            (counts @ values - unknown_reward).abs() > slack,
+            f"{message}each pull's reward is {allowed}",
+        )
         return counts
 
 

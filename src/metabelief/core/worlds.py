@@ -12,17 +12,17 @@ from metabelief.core.tabular import Tabular
 
 @dataclass(frozen=True)
 class Worlds:
-    """The law of every input's outcome, for each of [...] worlds."""
+    """The distribution of every input's outcome, for each of [...] worlds."""
 
     space: Tabular
-    moves: Tensor  # [..., states, actions, moves] chances
-    pays: Tensor  # [..., states, actions, pays] chances; if rewards are real, (mean, sd)
+    transitions: Tensor  # [..., states, actions, successors] chances
+    rewards: Tensor  # [..., states, actions, reward values] chances; if rewards are real, (mean, sd)
 
     @classmethod
     def of(cls, space: Tabular, *, moves: Any = None, pays: Any = None) -> Self:
         """Worlds from arrays. Leave out the part that has only one outcome, and a bandit's state axis."""
         given = {}
-        sizes = {"moves": space.moves, "pays": 2 if space.real else len(space.values)}
+        sizes = {"moves": space.branching, "pays": 2 if space.real else len(space.values)}
         for name, value in {"moves": moves, "pays": pays}.items():
             shape = (space.states, space.actions, sizes[name])
             if value is None and sizes[name] == 1:
@@ -42,24 +42,24 @@ class Worlds:
         return cls(space, given.get("moves", certain), given.get("pays", certain))
 
     @cached_property
-    def mean_pay(self) -> Tensor:
+    def mean_unknown_reward(self) -> Tensor:
         """[..., states, actions] the mean of the reward's unknown part."""
-        return self.pays[..., 0] if self.space.real else self.pays @ self.space.values
+        return self.rewards[..., 0] if self.space.real else self.rewards @ self.space.values
 
     @cached_property
     def mean_reward(self) -> Tensor:
         """[..., states, actions]"""
         if self.space.payoffs is None:
-            return self.mean_pay
-        return self.mean_pay + (self.moves * self.space.payoff).sum(-1)
+            return self.mean_unknown_reward
+        return self.mean_unknown_reward + (self.transitions * self.space.payoff).sum(-1)
 
     @cached_property
     def transition(self) -> Tensor:
         """[..., states, actions, states]"""
-        return self.space.over_states(self.moves)
+        return self.space.over_states(self.transitions)
 
     def __getitem__(self, index: Any) -> Self:
-        return replace(self, moves=self.moves[index], pays=self.pays[index])
+        return replace(self, transitions=self.transitions[index], rewards=self.rewards[index])
 
 
 def _meaning(space: Tabular, name: str) -> str:

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metabelief.beliefs.laws import ABSENT, Dirichlet
-from metabelief.beliefs.mixture import SURE, Law, Mixture
+from metabelief.beliefs.families import ABSENT, Dirichlet
+from metabelief.beliefs.mixture import SURE, Conjugate, Mixture
 from metabelief.beliefs.pooled import ConjugateBelief
+from metabelief.core.statistics import Statistics
 from metabelief.core.tabular import Tabular
-from metabelief.core.tally import Tally
 from metabelief.core.worlds import Worlds
 from metabelief.exact import conjugate
 
@@ -18,25 +18,30 @@ _MEMBERS, _HIDDEN, _STEPS, _RATE, _SPREAD = 10, 12, 60, 0.08, 0.5
 def independent(space: Tabular, tasks: int, units: tuple[float, float]) -> ConjugateBelief:
     """A flat conjugate prior on each input by itself. `units` are the mean and sd of real rewards."""
     flat = torch.where(space.successor >= 0, 1, torch.tensor(ABSENT, dtype=torch.float64))
-    moves = Law(Dirichlet(), flat.flatten(0, 1)[None, :, None]) if space.moves > 1 else SURE
-    pays = conjugate.dirichlet(torch.ones_like(space.values))
+    transitions = Conjugate(Dirichlet(), flat.flatten(0, 1)[None, :, None]) if space.branching > 1 else SURE
+    rewards = conjugate.dirichlet(torch.ones_like(space.values))
     if space.real:
-        pays = conjugate.normal(units[0], units[1] / 2, units[1] / 2, shape=2.0)
-    return ConjugateBelief.start(space, tasks, moves=moves, pays=pays)
+        rewards = conjugate.normal(units[0], units[1] / 2, units[1] / 2, shape=2.0)
+    return ConjugateBelief.start(space, tasks, transitions=transitions, rewards=rewards)
 
 
 def ensemble(
-    space: Tabular, tally: Tally, units: tuple[float, float], rng: np.random.Generator
+    space: Tabular, statistics: Statistics, units: tuple[float, float], rng: np.random.Generator
 ) -> ConjugateBelief:
     """A deep ensemble for each task, fitted to that task's history alone.
 
     Each network is pulled back to its own random start and sees its own bootstrap of the outcomes. Without both,
     the members agree on so small a problem, and the baseline would be far weaker.
     """
-    pays = 2 if space.real else len(space.values)
-    shapes = ((space.inputs, _HIDDEN), (1, _HIDDEN), (_HIDDEN, space.moves + pays), (1, space.moves + pays))
+    rewards = 2 if space.real else len(space.values)
+    shapes = (
+        (space.inputs, _HIDDEN),
+        (1, _HIDDEN),
+        (_HIDDEN, space.branching + rewards),
+        (1, space.branching + rewards),
+    )
     starts = [
-        torch.from_numpy(rng.normal(0, _SPREAD, (len(tally.count), _MEMBERS, *shape))).float()
+        torch.from_numpy(rng.normal(0, _SPREAD, (len(statistics.count), _MEMBERS, *shape))).float()
         for shape in shapes
     ]
     weights = [start.clone().requires_grad_() for start in starts]
@@ -44,25 +49,30 @@ def ensemble(
 
     def outputs() -> tuple[Tensor, Tensor]:
         first, first_bias, second, second_bias = weights  # inputs are one-hot, so the first layer is a table
-        moves, paid = ((first + first_bias).tanh() @ second + second_bias).split([space.moves, pays], -1)
-        return moves.masked_fill(impossible, -1e4), paid
+        transitions, earned = ((first + first_bias).tanh() @ second + second_bias).split(
+            [space.branching, rewards], -1
+        )
+        return transitions.masked_fill(impossible, -1e4), earned
 
-    seen_moves, seen_pays = (
-        _bootstrap(seen, real, rng) for seen, real in ((tally.moves, False), (tally.pays, space.real))
+    seen_transitions, seen_rewards = (
+        _bootstrap(seen, real, rng)
+        for seen, real in ((statistics.transitions, False), (statistics.rewards, space.real))
     )
-    pulls = tally.count.sum(-1, keepdim=True).float() + 1
+    pulls = statistics.count.sum(-1, keepdim=True).float() + 1
     optimiser = torch.optim.Adam(weights, _RATE, fused=True)
     with torch.enable_grad():
         for step in range(_STEPS):
-            moves, paid = outputs()
-            fit = (seen_moves * moves.log_softmax(-1)).sum((2, 3))
+            transitions, earned = outputs()
+            fit = (seen_transitions * transitions.log_softmax(-1)).sum((2, 3))
             if space.real:
-                count, _, mean, squares = seen_pays.unbind(-1)
-                misfit = squares / units[1] ** 2 + count * ((mean - units[0]) / units[1] - paid[..., 0]) ** 2
-                log_sd = paid[..., 1].clamp(min=-3)
+                count, _, mean, squares = seen_rewards.unbind(-1)
+                misfit = (
+                    squares / units[1] ** 2 + count * ((mean - units[0]) / units[1] - earned[..., 0]) ** 2
+                )
+                log_sd = earned[..., 1].clamp(min=-3)
                 fit = fit - (misfit / 2 * (-2 * log_sd).exp() + count * log_sd).sum(2)
             else:
-                fit = fit + (seen_pays * paid.log_softmax(-1)).sum((2, 3))
+                fit = fit + (seen_rewards * earned.log_softmax(-1)).sum((2, 3))
             moved = sum(
                 (weight - start).square().sum((2, 3)) for weight, start in zip(weights, starts, strict=True)
             )
@@ -71,15 +81,17 @@ def ensemble(
             ((penalty - fit) / pulls).sum().backward()
             optimiser.param_groups[0]["lr"] = _RATE * (1 - step / _STEPS)
             optimiser.step()
-    moves, paid = (part.detach().double() for part in outputs())
+    transitions, earned = (part.detach().double() for part in outputs())
     if space.real:
-        paid = torch.stack(
-            [units[0] + units[1] * paid[..., 0], units[1] * paid[..., 1].clamp(min=-3).exp()], -1
+        earned = torch.stack(
+            [units[0] + units[1] * earned[..., 0], units[1] * earned[..., 1].clamp(min=-3).exp()], -1
         )
     worlds = Worlds(
-        space, space.unflatten(moves.softmax(-1)), space.unflatten(paid if space.real else paid.softmax(-1))
+        space,
+        space.unflatten(transitions.softmax(-1)),
+        space.unflatten(earned if space.real else earned.softmax(-1)),
     )
-    return ConjugateBelief(space, len(moves), Mixture.of_worlds(worlds))
+    return ConjugateBelief(space, len(transitions), Mixture.of_worlds(worlds))
 
 
 def _bootstrap(seen: Tensor, real: bool, rng: np.random.Generator) -> Tensor:

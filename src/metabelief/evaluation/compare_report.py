@@ -7,7 +7,7 @@ import pandas as pd
 
 from metabelief.evaluation.lengths import JOINT_STEPS
 from metabelief.evaluation.report import Report, Result
-from metabelief.evaluation.statistics import mean_se
+from metabelief.evaluation.standard_errors import mean_se
 
 # measure: (title, what it is, the axes' settings)
 _PLOTS: dict[str, tuple[str, str, dict[str, Any]]] = {

@@ -46,18 +46,26 @@ def _measure(
         else drawn.outcome
     )
     for name, belief in (beliefs | ({} if blank.space.scale_free else {"prior": blank})).items():
-        yield "log_loss", name, -_law(belief, inputs).log_prob(outcome).mean(1)
+        yield "log_loss", name, -_distribution(belief, inputs).log_prob(outcome).mean(1)
     for name, belief in beliefs.items():
         steps, total = single_pulls(*inputs, outcome), torch.zeros(size).double()
         for step in (steps[:, index : index + 1] for index in range(JOINT_STEPS)):
-            total -= _law(belief, (step.state, step.action)).log_prob(step.reward)[:, 0]
+            total -= _distribution(belief, (step.state, step.action)).log_prob(step.reward)[:, 0]
             belief = belief.assume(step)
         yield "joint_log_loss", name, total / JOINT_STEPS
     shuffled = blank.absorb(drawn.seen[:, rng.permutation(drawn.seen.rows)])
-    yield "order", "learned", _divergence(_law(beliefs["learned"], inputs), _law(shuffled, inputs))
+    yield (
+        "order",
+        "learned",
+        _divergence(_distribution(beliefs["learned"], inputs), _distribution(shuffled, inputs)),
+    )
     reference = next((name for name in beliefs if name != "learned"), None)
     if reference:
-        yield "kl", "learned", _divergence(_law(beliefs[reference], inputs), _law(beliefs["learned"], inputs))
+        yield (
+            "kl",
+            "learned",
+            _divergence(_distribution(beliefs[reference], inputs), _distribution(beliefs["learned"], inputs)),
+        )
         if hasattr(cloud := beliefs[reference], "effective_particles"):
             yield "effective_particles", reference, cloud.effective_particles
     if classes:
@@ -74,7 +82,7 @@ def _measure(
             yield "best_arm_error", name, (_chance_best(belief, inputs, rng) - truth).abs().sum(1) / 2
 
 
-def _law(belief: FeatureBelief, inputs: Inputs) -> Any:
+def _distribution(belief: FeatureBelief, inputs: Inputs) -> Any:
     return belief._predict(*inputs).reward
 
 

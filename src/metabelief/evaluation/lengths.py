@@ -42,7 +42,9 @@ class Examination:
         """One row for each (measure, belief, length, task)."""
         space = self.learned.space
         components = self.reference.mixture.log_weight.shape[1] if self.reference else 1
-        chunk = int(np.clip(_ENTRIES // (space.inputs * (space.moves + 2) * max(components, 64)), 1, _CHUNK))
+        chunk = int(
+            np.clip(_ENTRIES // (space.inputs * (space.branching + 2) * max(components, 64)), 1, _CHUNK)
+        )
         frames = []
         for first in range(0, tasks, chunk):
             sampler = Sampler(self.prior, min(chunk, tasks - first), generator(seed, "compare", first))
@@ -74,14 +76,14 @@ class Examination:
             empty["independent"] = baselines.independent(space, size, units)
         for length in lengths:
             if length <= LONGEST_WALK:
-                tally = space.pool(walk[:, :length])
+                statistics = space.pool(walk[:, :length])
                 beliefs = {name: belief.absorb(walk[:, :length]) for name, belief in empty.items()}
             else:
-                tally = sampler.tallies(np.full(size, length), behaviours)
-                beliefs = {name: cast(PooledBelief, belief).add(tally) for name, belief in empty.items()}
+                statistics = sampler.statistics(np.full(size, length), behaviours)
+                beliefs = {name: cast(PooledBelief, belief).add(statistics) for name, belief in empty.items()}
             if self.with_baselines:
                 if length <= _LONGEST_FIT:
-                    beliefs["ensemble"] = baselines.ensemble(space, tally, units, rng)
+                    beliefs["ensemble"] = baselines.ensemble(space, statistics, units, rng)
                 beliefs["prior"] = empty[self.reference_name if self.reference else "learned"]
             probes = {name: Probe(belief, rows) for name, belief in beliefs.items()}
             for name, probe in probes.items():
@@ -117,7 +119,7 @@ def _shuffled(history: History, rng: np.random.Generator) -> History:
 def _against(reference: Probe, probe: Probe) -> dict[str, Tensor]:
     found = {"kl": measures.kl(reference, probe)}
     if probe.belief.space.states > 1:
-        found["kl_next_state"] = measures.kl_moves(reference, probe)
+        found["kl_next_state"] = measures.kl_transitions(reference, probe)
     error, ratio = measures.scaled_errors(reference, probe)
     return found | {
         "mean_error": error.square().nanmean(-1),

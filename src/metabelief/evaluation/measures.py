@@ -10,8 +10,8 @@ from torch import Tensor
 from metabelief.beliefs.distributions import student_mixture
 from metabelief.beliefs.tabular import Forecast, TabularBelief
 from metabelief.core.history import History
+from metabelief.core.statistics import Statistics
 from metabelief.core.tabular import Tabular
-from metabelief.core.tally import Tally
 from metabelief.histories.sampler import draw_block
 
 _COVERAGE_WORLDS = 39  # the truth's rank among these is uniform on 40 places, of which 36 are the middle 90%
@@ -21,7 +21,7 @@ _SETTLED = 1e-6
 
 
 def valuation(space: Tabular) -> tuple[Tensor, Tensor]:
-    """What each move and pay is worth: its reward, or where rewards are not modelled, the next state's number."""
+    """What each outcome is worth: its reward, or where rewards are not modelled, the next state's number."""
     worth = (
         space.payoff if space.rewards is not None or space.payoffs is not None else space.successor.double()
     )
@@ -56,16 +56,18 @@ class Probe:
 def expected(belief: TabularBelief) -> Tensor:
     """[tasks, inputs] the predictive mean outcome."""
     world = belief.mean_world()
-    return world.mean_pay.flatten(1) + (world.moves.flatten(1, 2) * valuation(belief.space)[0]).sum(-1)
+    return world.mean_unknown_reward.flatten(1) + (
+        world.transitions.flatten(1, 2) * valuation(belief.space)[0]
+    ).sum(-1)
 
 
 def _divergence(first: Tensor, second: Tensor) -> Tensor:
     return (torch.xlogy(first, first) - torch.xlogy(first, second.clamp(min=1e-300))).sum(-1).clamp(min=0)
 
 
-def kl_moves(reference: Probe, probe: Probe) -> Tensor:
+def kl_transitions(reference: Probe, probe: Probe) -> Tensor:
     """KL from the reference's next-state predictive to the probe's, averaged over inputs."""
-    return _divergence(reference.forecast.move_probs(), probe.forecast.move_probs()).mean(-1)
+    return _divergence(reference.forecast.transition_probs(), probe.forecast.transition_probs()).mean(-1)
 
 
 def kl(reference: Probe, probe: Probe) -> Tensor:
@@ -75,22 +77,25 @@ def kl(reference: Probe, probe: Probe) -> Tensor:
             -1
         )
     first, second = (
-        student_mixture(side.forecast.weight, *side.forecast.pays.unbind(-1)) for side in (reference, probe)
+        student_mixture(side.forecast.weight, *side.forecast.rewards.unbind(-1))
+        for side in (reference, probe)
     )
     points, chances = _grid(reference.forecast, 61)
     gap = torch.stack([second.log_prob(point) - first.log_prob(point) for point in points])
-    return kl_moves(reference, probe) + (chances * (gap.clamp(max=50).expm1() - gap)).sum(0).mean(-1)
+    return kl_transitions(reference, probe) + (chances * (gap.clamp(max=50).expm1() - gap)).sum(0).mean(-1)
 
 
 def _grid(forecast: Forecast, nodes: int) -> tuple[Tensor, Tensor]:
     """[nodes, tasks, queries] points and chances that integrate over a real reward, heavy tails included."""
-    law = student_mixture(forecast.weight, *forecast.pays.unbind(-1))
-    _, loc, scale = forecast.pays.unbind(-1)
+    distribution = student_mixture(forecast.weight, *forecast.rewards.unbind(-1))
+    _, loc, scale = forecast.rewards.unbind(-1)
     centre = (forecast.weight * loc).sum(-1)
     width = (forecast.weight * (scale**2 + (loc - centre[..., None]) ** 2)).sum(-1).sqrt()
     steps = torch.linspace(-3.5, 3.5, nodes, dtype=torch.float64)[:, None, None]
     points = centre + width * steps.sinh()
-    return points, (torch.stack([law.log_prob(point) for point in points]) + steps.cosh().log()).softmax(0)
+    return points, (
+        torch.stack([distribution.log_prob(point) for point in points]) + steps.cosh().log()
+    ).softmax(0)
 
 
 def scaled_errors(reference: Probe, probe: Probe) -> tuple[Tensor, Tensor]:
@@ -105,12 +110,15 @@ def scaled_errors(reference: Probe, probe: Probe) -> tuple[Tensor, Tensor]:
 def log_chance(belief: TabularBelief, rows: History) -> Tensor:
     """[tasks, rows] the log-probability of each single outcome, by itself."""
     space, forecast = belief.space, belief.forecast(rows.state, rows.action)
-    move, pay = space.split(rows)
-    weight = forecast.weight * forecast.moves.take_along_dim(move[..., None, None], -1)[..., 0]
+    transition, unknown_reward = space.split(rows)
+    weight = forecast.weight * forecast.transitions.take_along_dim(transition[..., None, None], -1)[..., 0]
     if space.real:
-        return student_mixture(weight, *forecast.pays.unbind(-1)).log_prob(pay) + weight.sum(-1).log()
-    paid = (forecast.pays * space.count_values(rows, pay)[:, :, None]).sum(-1)
-    return (weight * paid).sum(-1).clamp(min=1e-300).log()
+        return (
+            student_mixture(weight, *forecast.rewards.unbind(-1)).log_prob(unknown_reward)
+            + weight.sum(-1).log()
+        )
+    earned = (forecast.rewards * space.count_values(rows, unknown_reward)[:, :, None]).sum(-1)
+    return (weight * earned).sum(-1).clamp(min=1e-300).log()
 
 
 def joint_loss(belief: TabularBelief, rows: History) -> Tensor:
@@ -122,7 +130,7 @@ def joint_loss(belief: TabularBelief, rows: History) -> Tensor:
     return total / rows.rows
 
 
-def coverage(probe: Probe, future: Tally, rng: np.random.Generator) -> Tensor:
+def coverage(probe: Probe, future: Statistics, rng: np.random.Generator) -> Tensor:
     """How often the total of a long run of `future` outcomes falls in the belief's central 90% interval."""
     values = valuation(probe.belief.space)
     count = future.count[:, None].expand(-1, _COVERAGE_WORLDS, -1).long().numpy()
@@ -144,17 +152,20 @@ def drift(probe: Probe, rng: np.random.Generator) -> Tensor:
     forecast = belief.forecast(state, action)
     if space.real:
         points, chances = (part[..., 0].T[:, None] for part in _grid(forecast, 31))
-        chances = chances * forecast.move_probs()[:, 0, :, None]
+        chances = chances * forecast.transition_probs()[:, 0, :, None]
     else:
         points, chances = space.values, forecast.outcome_probs()[:, 0]
-    task, move, pay = (chances > 1e-9).nonzero(as_tuple=True)
-    state, action, move = state[task], action[task], move[:, None]
-    reward = space.payoff[state, action, move] + points.expand_as(chances)[task, move[:, 0], pay][:, None]
+    task, transition, unknown_reward = (chances > 1e-9).nonzero(as_tuple=True)
+    state, action, transition = state[task], action[task], transition[:, None]
+    reward = (
+        space.payoff[state, action, transition]
+        + points.expand_as(chances)[task, transition[:, 0], unknown_reward][:, None]
+    )
     after = belief[task].absorb(
-        History(state, action, reward, space.successor[state, action, move], torch.ones_like(reward))
+        History(state, action, reward, space.successor[state, action, transition], torch.ones_like(reward))
     )
     now = expected(belief)
     change = torch.zeros_like(now).index_add(
-        0, task, chances[task, move[:, 0], pay, None] * (expected(after) - now[task])
+        0, task, chances[task, transition[:, 0], unknown_reward, None] * (expected(after) - now[task])
     )
     return change[:, probe.rows].square().mean(-1).sqrt()

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from metabelief.evaluation.report import Report, Result
-from metabelief.evaluation.statistics import mean_se
+from metabelief.evaluation.standard_errors import mean_se
 
 
 @dataclass(frozen=True, kw_only=True)

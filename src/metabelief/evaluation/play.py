@@ -15,7 +15,7 @@ from metabelief.core.problem import Problem
 from metabelief.core.rules import Rules
 from metabelief.core.seeds import generator
 from metabelief.evaluation.plan_report import Played, Run
-from metabelief.evaluation.tasks import Knower, Truth, batch_sizes, draw_truth, earned
+from metabelief.evaluation.tasks import Oracle, Truth, batch_sizes, draw_truth, earned
 from metabelief.planners.base import Agent, Planner
 from metabelief.planners.finite.solve import known
 from metabelief.priors.base import Prior
@@ -65,7 +65,7 @@ class Match:
     def play(self, truth: Truth, batch: int, logged: int) -> tuple[Played, np.ndarray]:
         """Batch number `batch`, with every step of its first `logged` tasks."""
         problem, rules, size = self.problem, self.rules, truth.size
-        knower = Knower(truth.known(rules, generator(self.seed, "probes", batch)), problem, rules)
+        oracle = Oracle(truth.known(rules, generator(self.seed, "probes", batch)), problem, rules)
         # The tasks and their noise never depend on the belief; how many of them one agent takes does.
         most = self._group
         groups = [slice(at, min(at + most, size)) for at in range(0, size, most)]
@@ -87,7 +87,7 @@ class Match:
             beliefs = [belief.absorb(part) for belief, part in zip(beliefs, shares, strict=True)]
             reached, weight = seen.next_state[:, 0].numpy(), problem.scored_with**step
             totals[0] += weight * reward
-            totals[1] += weight * problem.block * knower.gap(state, action, step)
+            totals[1] += weight * problem.block * oracle.gap(state, action, step)
             if step + 1 in marks:
                 curves.append(totals.copy())
             log[:, :, step] = state[:logged], action[:logged], reward[:logged], reached[:logged]
@@ -95,11 +95,11 @@ class Match:
         if problem.objective == "best":
             means = np.concatenate([known(belief.mean_world(), rules).reward for belief in beliefs])
             named = np.where(rules.allowed[0], means, -np.inf).argmax(-1)
-            totals = np.stack([knower.worlds.reward[task, named], knower.gap(state, named, 0)])
+            totals = np.stack([oracle.worlds.reward[task, named], oracle.gap(state, named, 0)])
         running = np.stack(curves, -1)
         played = Played(
             score=totals[0],
-            best=knower.score(),
+            best=oracle.score(),
             expected_regret=totals[1],
             running=running[0],
             running_regret=running[1],
@@ -109,7 +109,7 @@ class Match:
     @property
     def _group(self) -> int:
         space, components = self.belief.space, self.belief.mixture.log_weight.shape[1]
-        return max(_FEWEST, _ENTRIES // (space.inputs * components * (space.moves + len(space.values))))
+        return max(_FEWEST, _ENTRIES // (space.inputs * components * (space.branching + len(space.values))))
 
     def _act(self, agent: Agent, belief: TabularBelief, state: np.ndarray, step: int) -> np.ndarray:
         chosen = numbers("the planner's action", agent.act(belief, state=state.copy(), step=step))
@@ -137,9 +137,9 @@ class Match:
         )
         pulls = [truth.step(*asked, rng) for _ in range(self.problem.block)]
         reward = sum(earned(rules, *asked, *pull) for pull in pulls) * live
-        paid, reached = (np.stack(part, 1) for part in zip(*pulls, strict=True))
-        ones = np.ones_like(paid, dtype=np.int64)
-        columns = (state[:, None] * ones, action[:, None] * ones, paid * live[:, None])
+        observed, reached = (np.stack(part, 1) for part in zip(*pulls, strict=True))
+        ones = np.ones_like(observed, dtype=np.int64)
+        columns = (state[:, None] * ones, action[:, None] * ones, observed * live[:, None])
         reached = np.where(live[:, None], reached, state[:, None])
         return History(*map(torch.from_numpy, (*columns, reached, live[:, None] * ones * 1.0))), reward
 

@@ -16,7 +16,7 @@ from metabelief.core.seeds import generator
 from metabelief.core.tabular import Tabular
 from metabelief.evaluation.replay_players import Bandits, Even, PlainThompson, Player, Studies
 from metabelief.evaluation.report import Report, Result
-from metabelief.evaluation.statistics import mean_se
+from metabelief.evaluation.standard_errors import mean_se
 from metabelief.logs.layout import Layout
 from metabelief.logs.log import Log, read_log
 from metabelief.model.folder import load

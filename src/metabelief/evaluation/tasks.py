@@ -16,7 +16,7 @@ from metabelief.priors.domains import Domain
 from metabelief.priors.tabular import TabularPrior, step_worlds
 
 _BATCH, _BATCH_ENTRIES = 4096, 500_000  # the most tasks, and numbers in their tables, that step together
-_PROBES = 2048  # steps from each input of a task whose law is not stated
+_PROBES = 2048  # steps from each input of a task whose distribution is not stated
 _PROBES_AT_ONCE = 32
 _KEPT = 16_000_000  # the knower's action values that are held at once
 
@@ -42,7 +42,7 @@ class StatedTruth(Truth):
     estimated = False
 
     def __init__(self, worlds: Worlds) -> None:
-        self.worlds, self.size = worlds, len(worlds.moves)
+        self.worlds, self.size = worlds, len(worlds.transitions)
 
     def step(
         self, state: np.ndarray, action: np.ndarray, rng: np.random.Generator
@@ -79,21 +79,23 @@ class SimulatedTruth(Truth):
 
     def known(self, rules: Rules, rng: np.random.Generator) -> Known:
         task = np.repeat(np.arange(self.size), _PROBES_AT_ONCE)
-        tasks, (inputs, moves) = take(self.tasks, task), rules.payoff.shape
-        chance, reward = np.zeros((self.size, inputs, moves)), np.zeros((self.size, inputs))
+        tasks, (inputs, transitions) = take(self.tasks, task), rules.payoff.shape
+        chance, reward = np.zeros((self.size, inputs, transitions)), np.zeros((self.size, inputs))
         for row in np.flatnonzero(rules.allowed & ~rules.terminal[:, None]):
             state, action = (np.full(len(task), part) for part in divmod(row, self.space.actions))
             for _ in range(_PROBES // _PROBES_AT_ONCE):
-                paid, reached = self._step(tasks, state, action, rng)
-                place = task * moves + move_to(rules, state, action, reached)
-                chance[:, row] += np.bincount(place, minlength=self.size * moves).reshape(-1, moves)
-                reward[:, row] += np.bincount(task, earned(rules, state, action, paid, reached))
+                observed, reached = self._step(tasks, state, action, rng)
+                place = task * transitions + transition_to(rules, state, action, reached)
+                chance[:, row] += np.bincount(place, minlength=self.size * transitions).reshape(
+                    -1, transitions
+                )
+                reward[:, row] += np.bincount(task, earned(rules, state, action, observed, reached))
         return Known(chance / _PROBES, reward / _PROBES)
 
 
 def batch_sizes(space: Tabular, tasks: int) -> list[int]:
     """They depend on nothing but the number of tasks and their space, so one seed always gives the same tasks."""
-    size = min(_BATCH, max(1, _BATCH_ENTRIES // (space.inputs * space.moves)))
+    size = min(_BATCH, max(1, _BATCH_ENTRIES // (space.inputs * space.branching)))
     batches = math.ceil(tasks / size)
     batches += batches % 2 * (tasks >= 512 or batches > 1)  # an even number keeps two cores busy to the end
     return np.diff(np.linspace(0, tasks, min(batches, tasks) + 1).astype(int)).tolist()
@@ -108,7 +110,7 @@ def draw_truth(source: Prior | Domain, space: Tabular, size: int, rng: np.random
     return SimulatedTruth(source, space, drawn, size)
 
 
-def move_to(rules: Rules, state: np.ndarray, action: np.ndarray, reached: np.ndarray) -> np.ndarray:
+def transition_to(rules: Rules, state: np.ndarray, action: np.ndarray, reached: np.ndarray) -> np.ndarray:
     """The first move that leads to `reached`."""
     if rules.dense:
         return reached
@@ -116,15 +118,15 @@ def move_to(rules: Rules, state: np.ndarray, action: np.ndarray, reached: np.nda
 
 
 def earned(
-    rules: Rules, state: np.ndarray, action: np.ndarray, paid: np.ndarray, reached: np.ndarray
+    rules: Rules, state: np.ndarray, action: np.ndarray, observed: np.ndarray, reached: np.ndarray
 ) -> np.ndarray:
     """What the task `paid`, or the Problem's known reward where it has one."""
-    if rules.pay_share:
-        return paid
-    return rules.payoff[state * rules.allowed.shape[1] + action, move_to(rules, state, action, reached)]
+    if rules.unknown_share:
+        return observed
+    return rules.payoff[state * rules.allowed.shape[1] + action, transition_to(rules, state, action, reached)]
 
 
-class Knower:
+class Oracle:
     """The agent that knows each task, and plays for the score."""
 
     def __init__(self, worlds: Known, problem: Problem, rules: Rules) -> None:

@@ -21,7 +21,9 @@ class EnumeratedBelief(ConjugateBelief):
         """The belief before any observation. The [candidates] `worlds` weigh the same by default."""
         one = Mixture.of_worlds(worlds[None], None if log_weight is None else log_weight[None])
         size = batch_size(tasks)
-        many = replace(one, log_weight=one.log_weight.expand(size, -1), tally=worlds.space.empty_tally(size))
+        many = replace(
+            one, log_weight=one.log_weight.expand(size, -1), statistics=worlds.space.empty_statistics(size)
+        )
         return cls(worlds.space, tasks, many)
 
     @property

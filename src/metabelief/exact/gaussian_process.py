@@ -122,7 +122,7 @@ def _correlation(scaled: Tensor, known: Tensor, sd: Tensor, some: Tensor, others
 
 
 def _uniform_nodes(limits: tuple[float, float], count: int) -> tuple[Tensor, Tensor]:
-    """Nodes and log weights for a uniform law, spaced in the logarithm, where posteriors have even widths."""
+    """Nodes and log weights for a uniform distribution, spaced in the logarithm, where posteriors have even widths."""
     nodes, weights = np.polynomial.legendre.leggauss(count)
     values = limits[0] * (limits[1] / limits[0]) ** ((nodes + 1) / 2)
     return torch.from_numpy(values), torch.from_numpy(np.log(weights * values))

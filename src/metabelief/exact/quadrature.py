@@ -35,5 +35,5 @@ def shared_beta(space: Tabular, tasks: int | None, shapes: Shapes) -> ConjugateB
     alpha, beta = shapes(*(grid.ravel() for grid in np.meshgrid(first, second, indexing="ij")))
     log_weight = torch.from_numpy(np.log(np.outer(first_weight, second_weight)).ravel())
     return ConjugateBelief.start(
-        space, tasks, pays=dirichlet(np.stack([beta, alpha], -1)), log_weight=log_weight
+        space, tasks, rewards=dirichlet(np.stack([beta, alpha], -1)), log_weight=log_weight
     )

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metabelief.beliefs.laws import Known
-from metabelief.beliefs.mixture import SURE, Law, Mixture
+from metabelief.beliefs.families import Known
+from metabelief.beliefs.mixture import SURE, Conjugate, Mixture
 from metabelief.beliefs.pooled import InferredBelief
+from metabelief.core.statistics import Statistics
 from metabelief.core.tabular import Tabular
-from metabelief.core.tally import Tally
 from metabelief.core.worlds import Worlds
 
 _NODES = 16  # the mixture then gives any 31 further steps their exact joint chance
@@ -25,13 +25,13 @@ class SharedRateBelief(InferredBelief):
 
     @property
     def key(self) -> np.ndarray:
-        return self._public(self.tally.moves.sum(1).numpy())
+        return self._public(self.statistics.transitions.sum(1).numpy())
 
     def _draw(self, worlds: int, rng: np.random.Generator) -> Worlds:
-        beta, alpha = 1 + self.tally.moves.sum(1).numpy().T[..., None]
+        beta, alpha = 1 + self.statistics.transitions.sum(1).numpy().T[..., None]
         rate = torch.from_numpy(rng.beta(alpha, beta, (self.size, worlds)))
-        moves = self.space.unflatten(_moves(rate)[:, :, None].repeat(1, 1, self.space.inputs, 1))
-        return Worlds(self.space, moves, torch.ones_like(moves[..., :1]))
+        transitions = self.space.unflatten(_transitions(rate)[:, :, None].repeat(1, 1, self.space.inputs, 1))
+        return Worlds(self.space, transitions, torch.ones_like(transitions[..., :1]))
 
 
 def beta_rule(alpha: Tensor, beta: Tensor, nodes: int) -> tuple[Tensor, Tensor]:
@@ -46,13 +46,13 @@ def beta_rule(alpha: Tensor, beta: Tensor, nodes: int) -> tuple[Tensor, Tensor]:
     return points, vectors[..., 0, :] ** 2
 
 
-def _moves(rate: Tensor) -> Tensor:
+def _transitions(rate: Tensor) -> Tensor:
     return torch.stack([1 - rate, rate], -1)
 
 
-def _infer(tally: Tally) -> Mixture:
-    counts, slot = np.unique(tally.moves.sum(1).numpy(), axis=0, return_inverse=True)
+def _infer(statistics: Statistics) -> Mixture:
+    counts, slot = np.unique(statistics.transitions.sum(1).numpy(), axis=0, return_inverse=True)
     beta, alpha = 1 + torch.from_numpy(counts).T
     rate, weight = (part[slot.ravel()] for part in beta_rule(alpha, beta, _NODES))
-    moves = _moves(rate)[:, None].expand(-1, tally.moves.shape[1], -1, -1)
-    return Mixture(weight.log().log_softmax(-1), Law(Known(), moves), SURE, tally)
+    transitions = _transitions(rate)[:, None].expand(-1, statistics.transitions.shape[1], -1, -1)
+    return Mixture(weight.log().log_softmax(-1), Conjugate(Known(), transitions), SURE, statistics)

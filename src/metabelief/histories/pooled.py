@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from metabelief.core.features import log_uniform
-from metabelief.core.tally import Tally
+from metabelief.core.statistics import Statistics
 from metabelief.histories.behaviours import Behaviours
 from metabelief.histories.sampler import Sampler
 
@@ -23,7 +23,7 @@ def log_uniform_counts(
     return log_uniform(low + 0.7, high + 1, size, rng).astype(np.int64)
 
 
-def contexts(sampler: Sampler) -> Tally:
+def contexts(sampler: Sampler) -> Statistics:
     """Histories like those that planners produce: half of them short, the rest of any size."""
     size, rng, space = sampler.size, sampler.rng, sampler.space
     # Lopsided histories teach most: in the others, a long history leaves no input that the rest must speak for.
@@ -31,15 +31,15 @@ def contexts(sampler: Sampler) -> Tally:
     most = np.where(rng.random(size) < 0.5, min(40, sampler.most_pulls), sampler.most_pulls) * space.inputs
     pulls = log_uniform_counts(0, most, size, rng)
     if space.states == 1:
-        return sampler.tallies(pulls, behaviours)
+        return sampler.statistics(pulls, behaviours)
     walked = np.where(rng.random(size) < 0.4, log_uniform_counts(1, _WALK, size, rng), 0)
     walk = sampler.trajectories(_WALK, behaviours)
     kept = torch.from_numpy(np.arange(_WALK) < walked[:, None]).double()
     walk = replace(walk, count=kept, reward=walk.reward * kept)
-    return space.pool(walk) + sampler.tallies(pulls * (walked == 0), behaviours)
+    return space.pool(walk) + sampler.statistics(pulls * (walked == 0), behaviours)
 
 
-def targets(sampler: Sampler) -> Tally:
+def targets(sampler: Sampler) -> Statistics:
     """Many fresh outcomes an input, which gives far less gradient noise than one. Sizes never depend on θ."""
     size, rng = sampler.size, sampler.rng
     scored = rng.random((size, sampler.space.inputs)) < rng.uniform(0.2, 1.5, (size, 1))

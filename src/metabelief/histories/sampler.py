@@ -5,8 +5,8 @@ import torch
 
 from metabelief.core.history import History
 from metabelief.core.seeds import choose
+from metabelief.core.statistics import Statistics
 from metabelief.core.tabular import Tabular
-from metabelief.core.tally import Tally
 from metabelief.core.worlds import Worlds
 from metabelief.histories.behaviours import Behaviours
 from metabelief.priors.base import Prior, take
@@ -69,16 +69,16 @@ class Sampler:
         columns = (state, action, reward.astype(np.float64), next_state.astype(np.int64), np.ones(rows.shape))
         return History(*map(torch.from_numpy, columns))
 
-    def block(self, count: np.ndarray) -> Tally:
+    def block(self, count: np.ndarray) -> Statistics:
         """Fresh outcomes, `count` [size, inputs] of them, at a cost that needn't grow with the count."""
         count = count * self.playable
         if self.worlds is None:
             return self._stepped_block(count)
         return draw_block(self.worlds, count, self.rng)
 
-    def _stepped_block(self, count: np.ndarray) -> Tally:
+    def _stepped_block(self, count: np.ndarray) -> Statistics:
         if not count.any():
-            return self.space.empty_tally(self.size)
+            return self.space.empty_statistics(self.size)
         task, row = np.divmod(np.repeat(np.arange(count.size), count.ravel()), self.space.inputs)
         state, action = np.divmod(row, self.space.actions)
         reward, next_state = self.prior.step(take(self.tasks, task), state.copy(), action.copy(), self.rng)
@@ -86,30 +86,30 @@ class Sampler:
         history = self.space.read_history(None, count=None, **rows)
         return self.space.pool(history, torch.from_numpy(task)[None], self.size)
 
-    def tallies(self, pulls: np.ndarray, behaviours: Behaviours) -> Tally:
+    def statistics(self, pulls: np.ndarray, behaviours: Behaviours) -> Statistics:
         """`pulls` [size] outcomes, spread over inputs in a few rounds, as if any state could be visited at will."""
         space = self.space
-        tally, spent = space.empty_tally(self.size), np.zeros(self.size, np.int64)
+        statistics, spent = space.empty_statistics(self.size), np.zeros(self.size, np.int64)
         among = np.broadcast_to(np.arange(space.inputs), (self.size, space.inputs))
         for share in np.cumsum(_ROUNDS):
-            total = tally.total(space.payoff.flatten(0, 1), space.values)
-            chances = behaviours.weights(tally.count.numpy(), total.numpy(), among, self.playable)
+            total = statistics.total(space.payoff.flatten(0, 1), space.values)
+            chances = behaviours.weights(statistics.count.numpy(), total.numpy(), among, self.playable)
             more = np.ceil(pulls * share).astype(np.int64) - spent
-            tally, spent = tally + self.block(self.rng.multinomial(more, chances)), spent + more
-        return tally
+            statistics, spent = statistics + self.block(self.rng.multinomial(more, chances)), spent + more
+        return statistics
 
 
-def draw_block(worlds: Worlds, count: np.ndarray, rng: np.random.Generator) -> Tally:
+def draw_block(worlds: Worlds, count: np.ndarray, rng: np.random.Generator) -> Statistics:
     """`count` [..., inputs] outcomes in each of [...] worlds."""
-    moves, pays = (part.flatten(-3, -2).numpy() for part in (worlds.moves, worlds.pays))
+    transitions, rewards = (part.flatten(-3, -2).numpy() for part in (worlds.transitions, worlds.rewards))
     if worlds.space.real:
-        mean, sd = pays[..., 0], pays[..., 1]
+        mean, sd = rewards[..., 0], rewards[..., 1]
         average = rng.normal(mean, sd / np.sqrt(np.maximum(count, 1))) * (count > 0)
         squares = 2 * sd**2 * rng.standard_gamma(np.maximum(count - 1, 0) / 2)
-        paid = torch.from_numpy(np.stack([count, count, average, squares], -1))
+        earned = torch.from_numpy(np.stack([count, count, average, squares], -1))
     else:
-        paid = _multinomial(count, pays, rng)
-    return Tally(_multinomial(count, moves, rng), paid, worlds.space.real)
+        earned = _multinomial(count, rewards, rng)
+    return Statistics(_multinomial(count, transitions, rng), earned, worlds.space.real)
 
 
 def _multinomial(count: np.ndarray, chances: np.ndarray, rng: np.random.Generator) -> torch.Tensor:

@@ -27,7 +27,7 @@ def generate(
     check_limit("generated rows", whole("tasks", tasks) * whole("horizon", horizon))
     check_contract(prior)
     space = prior.space
-    chunk = max(1, _CHUNK // (space.inputs * space.moves if isinstance(space, Tabular) else horizon**2))
+    chunk = max(1, _CHUNK // (space.inputs * space.branching if isinstance(space, Tabular) else horizon**2))
     parts = [
         _columns(prior, min(chunk, tasks - at), horizon, behaviour, rng) for at in range(0, tasks, chunk)
     ]
@@ -59,9 +59,9 @@ def _columns(
     names = ("action", "reward") if space.states == 1 else ("state", "action", "reward", "next_state")
     columns = {name: getattr(history, name).numpy() for name in names}
     rules = Rules.of(prior.problem(), space)
-    if not rules.pay_share:  # the problem's known rewards replace the prior's
-        row, move = history.state * space.actions + history.action, space.split(history)[0]
-        columns["reward"] = rules.payoff[row.numpy(), move.numpy()]
+    if not rules.unknown_share:  # the problem's known rewards replace the prior's
+        row, transition = history.state * space.actions + history.action, space.split(history)[0]
+        columns["reward"] = rules.payoff[row.numpy(), transition.numpy()]
     if not space.real and not (rules.payoff % 1).any() and not (rules.values % 1).any():
         columns["reward"] = columns["reward"].astype(np.int64)
     return columns | {"behaviour": behaviours.kind.astype(np.int8).repeat(horizon)}

@@ -96,13 +96,15 @@ class LoggedActions(FromLog, PastTasks):
         learned = torch.zeros(len(tasks), dtype=torch.float64)
         for place in range(action.shape[1]):
             at, pulls, result = points[:, place, None], count[:, place, None], mean[:, place, None]
-            law = belief.marginals(at[..., :0], at)
-            law = replace(law, noise=law.noise / pulls.clamp(min=1).sqrt()[..., None]).outcome()
-            learned += torch.where(pulls > 0, law.log_prob(result) + math.log(self.spread), 0)[:, 0]
+            distribution = belief.marginals(at[..., :0], at)
+            distribution = replace(
+                distribution, noise=distribution.noise / pulls.clamp(min=1).sqrt()[..., None]
+            ).outcome()
+            learned += torch.where(pulls > 0, distribution.log_prob(result) + math.log(self.spread), 0)[:, 0]
             belief = belief.update(action=at, reward=result * pulls, count=pulls)
 
         cells = process.standard(moments)
-        fitted = process.law(points, process.functions.mean)
+        fitted = process.distribution(points, process.functions.mean)
         gaussian = student_evidence(*fitted, process.variances["noise"], process.df, cells)
         scores = learned, gaussian, self._without_transfer(points, cells)
         return {name: score.numpy() for name, score in zip(self.contenders, scores, strict=True)}

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from metabelief.beliefs.pooled import ConjugateBelief, PooledBelief
 from metabelief.core.similarity import distance, matern
+from metabelief.core.statistics import Statistics
 from metabelief.core.tabular import Tabular
-from metabelief.core.tally import Tally
 from metabelief.core.worlds import Worlds
 from metabelief.logs.held_out import FromLog, Split
-from metabelief.logs.hierarchy import Hierarchy, statistics
+from metabelief.logs.hierarchy import Hierarchy, reward_statistics
 from metabelief.logs.log import Log
 from metabelief.priors.tabular import TabularPrior
 
@@ -65,53 +65,57 @@ class LoggedBandit(FromLog, TabularPrior):
 
     def sample_tasks(self, n: int, rng: np.random.Generator) -> np.ndarray:
         wide = rng.random(n) < _WIDE + 1 / (1 + len(self.split.training))
-        laws = self.hierarchy.sample_laws(n, self.actions, wide, rng)
+        distributions = self.hierarchy.sample_distributions(n, self.actions, wide, rng)
         plain = torch.from_numpy(rng.random((n, 1, 1)) < self.plain_share)
-        return self.hierarchy.family.draw(torch.where(plain, self.hierarchy.plain, laws), rng).numpy()
+        return self.hierarchy.family.draw(
+            torch.where(plain, self.hierarchy.plain, distributions), rng
+        ).numpy()
 
     def worlds(self, tasks: np.ndarray) -> Worlds:
         return Worlds.of(self.space, pays=tasks)
 
-    def _evidence(self, law: Tensor, moments: np.ndarray) -> Tensor:
-        """[tasks] the log-likelihood of padded cells, if every arm is an independent draw from `law`."""
-        return self.hierarchy.family.log_marginal(law, statistics(moments, self.log.layout.binary)).sum(-1)
+    def _evidence(self, distribution: Tensor, moments: np.ndarray) -> Tensor:
+        """[tasks] the log-likelihood of padded cells, if every arm is an independent draw from `distribution`."""
+        return self.hierarchy.family.log_marginal(
+            distribution, reward_statistics(moments, self.log.layout.binary)
+        ).sum(-1)
 
-    def _fitted_law(self) -> Tensor:
+    def _fitted_distribution(self) -> Tensor:
         _, moments = self.log.padded(self.split.training[-_SCORED_TASKS:], _SCORED_ARMS)
         start, binary = self.hierarchy.plain, self.log.layout.binary
 
-        def law(free: np.ndarray) -> Tensor:
+        def distribution(free: np.ndarray) -> Tensor:
             scaled = start * torch.from_numpy(free).exp()
             return (
                 scaled if binary else torch.cat([start[:1] + free[0] * self.hierarchy.widths[-1], scaled[1:]])
             )
 
         def cost(free: np.ndarray) -> float:
-            return -float(self._evidence(law(free), moments).mean())
+            return -float(self._evidence(distribution(free), moments).mean())
 
-        return law(minimize(cost, np.zeros(len(start)), bounds=[(-12, 12)] * len(start)).x)
+        return distribution(minimize(cost, np.zeros(len(start)), bounds=[(-12, 12)] * len(start)).x)
 
     def log_scores(self, model: Any, log: Log) -> dict[str, np.ndarray]:
         """Each arm is predicted from those before it, and the terms add up to the task's likelihood."""
         tasks = np.arange(len(log))
         action, moments = log.padded(tasks, _SCORED_ARMS)
-        pays, local = statistics(moments, self.log.layout.binary), self.space.exchangeable
+        rewards, local = reward_statistics(moments, self.log.layout.binary), self.space.exchangeable
         belief = model.belief(tasks=len(tasks), **({"actions": action.shape[1]} if local else {}))
         if not isinstance(belief, PooledBelief):  # a sequence model reads sums in closed form only
             belief = ConjugateBelief(belief.space, belief.tasks, belief.mixture)
         learned = torch.zeros(len(tasks), dtype=torch.float64)
         for place in range(action.shape[1]):
-            new: Tally = belief.space.empty_tally(len(tasks))
+            new: Statistics = belief.space.empty_statistics(len(tasks))
             arm = place if local else action[:, place]
-            new.pays[tasks, arm], new.moves[tasks, arm, 0] = (
-                pays[:, place],
+            new.rewards[tasks, arm], new.transitions[tasks, arm, 0] = (
+                rewards[:, place],
                 torch.from_numpy(moments[:, place, 0]),
             )
             learned += belief.mixture.log_joint(new).logsumexp(-1)
             belief = belief.add(new)
         scores = (
             learned,
-            self._evidence(self._fitted_law(), moments),
+            self._evidence(self._fitted_distribution(), moments),
             self._evidence(self.hierarchy.plain, moments),
         )
         return {name: score.numpy() for name, score in zip(self.contenders, scores, strict=True)}

@@ -1,7 +1,7 @@
 """Past tasks as bandits whose arms share a task's level and spread.
 
 A task draws its log spread, its log noise (if rewards are real) and its level from a mixture of normals, and then
-each arm from a conjugate law. Named arms also have effects of their own, in logits, which differ by component.
+each arm from a conjugate distribution. Named arms also have effects of their own, in logits, which differ by component.
 """
 
 import math
@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from metabelief.beliefs.laws import Dirichlet, Family, NormalInverseGamma
+from metabelief.beliefs.families import Dirichlet, Family, NormalInverseGamma
 from metabelief.core.seeds import choose
 from metabelief.logs.log import Log
 from metabelief.logs.variational import TaskModel, Uncertain
@@ -21,8 +21,8 @@ _PARTICLES = 34  # a Fibonacci number, which spreads the lattice evenly
 _LATTICE = torch.tensor([1, 21, 13], dtype=torch.float64) / _PARTICLES
 
 
-def statistics(moments: np.ndarray, binary: bool) -> Tensor:
-    """Cells' moments as a Tally's pays."""
+def reward_statistics(moments: np.ndarray, binary: bool) -> Tensor:
+    """Cells' moments as the statistics' pays."""
     if not binary:
         return torch.from_numpy(moments)
     successes = (moments[..., 0] * moments[..., 2]).round()
@@ -92,7 +92,7 @@ class Hierarchy(TaskModel):
         shape = 1.5 + (2.5 + 1.5 * self.shape.draw(n, rng)[:, 0]).exp()
         return log_weight, locations, scales, slopes, offsets, shape
 
-    def _law(self, task: list[Tensor], offset: Tensor, shape: Tensor) -> Tensor:
+    def _distribution(self, task: list[Tensor], offset: Tensor, shape: Tensor) -> Tensor:
         """An arm's conjugate parameters, given its task's log spread, perhaps log noise, and level."""
         if self.binary:
             logit, size = (task[1] + offset).clamp(-25, 25), (-2 * task[0]).clamp(-6, 14).exp()
@@ -137,8 +137,8 @@ class Hierarchy(TaskModel):
             score = (
                 score - ((task[-1] - mean) / sd) ** 2 / 2 - (sd * math.sqrt(2 * math.pi)).log() - log_proposal
             )
-        law = self._law([value[owner] for value in task], offset, shape)
-        evidence = self.family.log_marginal(law, statistics(cells.numpy(), self.binary))
+        distribution = self._distribution([value[owner] for value in task], offset, shape)
+        evidence = self.family.log_marginal(distribution, reward_statistics(cells.numpy(), self.binary))
         return (score + total(evidence)).logsumexp((1, 2))
 
     def _measure(
@@ -173,7 +173,7 @@ class Hierarchy(TaskModel):
         weight = 1 / ((2 * task[0]).exp() + (2 * task[1]).exp() / count)
         return total(weight * mean) / total(weight), total(weight)
 
-    def sample_laws(self, n: int, arms: int, wide: np.ndarray, rng: np.random.Generator) -> Tensor:
+    def sample_distributions(self, n: int, arms: int, wide: np.ndarray, rng: np.random.Generator) -> Tensor:
         """[n, arms, width] conjugate parameters for n new tasks. The `wide` ones stray well beyond the past."""
         log_weight, *parts, shape = self._parameters_drawn(n, rng)
         component = choose(log_weight.exp().numpy(), rng)
@@ -187,5 +187,5 @@ class Hierarchy(TaskModel):
             sd = (offsets.var(-1, correction=0, keepdim=True) + 0.25).sqrt()
             unknown = offsets.mean(-1, keepdim=True) + sd * torch.from_numpy(rng.standard_normal((n, arms)))
             offsets = torch.where(stray, unknown, torch.cat([offsets, unknown[:, offsets.shape[1] :]], 1))
-        law = self._law(list((locations + gaps).T[..., None]), offsets, shape[:, None])
-        return law.expand(-1, arms, -1)
+        distribution = self._distribution(list((locations + gaps).T[..., None]), offsets, shape[:, None])
+        return distribution.expand(-1, arms, -1)

@@ -81,7 +81,7 @@ class Process(TaskModel):
         smooth = matern(distance(points, points, self.log_weight.exp(), self.levels))
         return parts["smooth"] * smooth + parts["own"] * same(points, points)
 
-    def law(self, points: Tensor, coefficients: Tensor) -> tuple[Tensor, Tensor]:
+    def distribution(self, points: Tensor, coefficients: Tensor) -> tuple[Tensor, Tensor]:
         """The mean [..., n] and the scale matrix [..., n, n] of a task's values at `points`."""
         coefficients = coefficients * self.log_sizes.exp() * self.strengths[:, None] ** self.shape[2]
         functions = self._basis_kernel(points) @ (self.projection @ coefficients)
@@ -95,8 +95,8 @@ class Process(TaskModel):
 
     def log_likelihood(self, action: np.ndarray, moments: np.ndarray, rng: np.random.Generator) -> Tensor:
         coefficients = self.functions.draw(len(action), rng)
-        law = self.law(self.points[action], coefficients)
-        return student_evidence(*law, self.variances["noise"], self.df, self.standard(moments))
+        distribution = self.distribution(self.points[action], coefficients)
+        return student_evidence(*distribution, self.variances["noise"], self.df, self.standard(moments))
 
     def complete(
         self, action: np.ndarray, moments: np.ndarray, at: Tensor, draws: int, rng: np.random.Generator
@@ -107,7 +107,7 @@ class Process(TaskModel):
         """
         ids, place = torch.cat([torch.from_numpy(action), at]).unique(return_inverse=True)
         seen, asked = place[: len(action)], place[len(action) :]
-        mean, scale = self.law(self.points[ids], self.functions.draw(1, rng)[0])
+        mean, scale = self.distribution(self.points[ids], self.functions.draw(1, rng)[0])
         count, rows, average, squares = self.standard(moments).unbind(-1)
         noise, gap = self.variances["noise"], average - mean[seen]
         root = torch.linalg.cholesky(_jittered(scale[seen][:, seen]) + torch.diag(noise / count))

@@ -14,10 +14,17 @@ from metabelief.core import catalog
 from metabelief.core.files import read_versioned, replacing, write_json
 from metabelief.model.model import Model
 
-FORMAT = 1
+FORMAT = 2
 CARD = "model.json"
 _SPACES = {"tabular": "metabelief.core.tabular.Tabular", "features": "metabelief.core.features.Features"}
 _WEIGHTS = re.compile(r"weights-[0-9a-f]{12}\.safetensors")
+# Parts of weights' names in format 1, and what they are called now.
+_RENAMED = {
+    "part.moves.": "part.transitions.",
+    "part.pays.": "part.rewards.",
+    "embed_move.": "embed_transition.",
+    "embed_pay.": "embed_reward.",
+}
 
 
 def _weights_name(content: bytes) -> str:
@@ -74,7 +81,7 @@ def _find(model: str | Path) -> Path:
 
 
 def _restore(folder: Path, card: dict[str, Any]) -> Model:
-    del card["format"]
+    version = card.pop("format")
     name, described = card.pop("weights"), card.pop("space")
     if not _WEIGHTS.fullmatch(name):
         raise ValueError(f"{name!r} is not the name of a weights file")
@@ -88,5 +95,9 @@ def _restore(folder: Path, card: dict[str, Any]) -> Model:
     # Initial values, soon replaced, must not use up the caller's stream.
     with torch.random.fork_rng(devices=[]):
         network = catalog.rebuild("network", card["network"], space)
-    network.load_state_dict(safetensors.torch.load(content))
+    weights = safetensors.torch.load(content)
+    if version == 1:
+        for old, new in _RENAMED.items():
+            weights = {key.replace(old, new): tensor for key, tensor in weights.items()}
+    network.load_state_dict(weights)
     return Model(network, space, card)

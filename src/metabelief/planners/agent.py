@@ -22,7 +22,7 @@ from metabelief.planners.scores.arms import Arms, BanditArms
 
 
 @dataclass(frozen=True)
-class Turn:
+class Decision:
     """One decision for each task of a batch."""
 
     belief: TabularBelief
@@ -65,27 +65,27 @@ class ValuePlanner(Planner):
         return ValueAgent(self, problem, generator(seed, "agent"))
 
     @abstractmethod
-    def values(self, turn: Turn) -> np.ndarray:
+    def values(self, decision: Decision) -> np.ndarray:
         """[tasks, actions]"""
 
-    def ranking(self, turn: Turn) -> np.ndarray:
+    def ranking(self, decision: Decision) -> np.ndarray:
         """[tasks, actions] the agent takes the highest."""
-        return self.values(turn)
+        return self.values(decision)
 
-    def check(self, turn: Turn) -> None:
+    def check(self, decision: Decision) -> None:
         """Refuse a problem that this planner cannot serve."""
 
     def refuse(self, reason: str, instead: str) -> NoReturn:
         raise ValueError(f"planner {catalog.origin(self)['name']} {reason}; use {instead}")
 
     def need(
-        self, turn: Turn, *, bandit: bool = False, total: bool = False, single_pulls: bool = False
+        self, decision: Decision, *, bandit: bool = False, total: bool = False, single_pulls: bool = False
     ) -> None:
-        if bandit and not turn.bandit:
-            self.refuse(f"is for bandits, and this has {turn.belief.space.states} states", "tree_search")
-        if total and turn.problem.objective != "total":
+        if bandit and not decision.bandit:
+            self.refuse(f"is for bandits, and this has {decision.belief.space.states} states", "tree_search")
+        if total and decision.problem.objective != "total":
             self.refuse("serves only objective='total'", "value_of_information")
-        if single_pulls and turn.problem.block > 1:
+        if single_pulls and decision.problem.block > 1:
             self.refuse("plans one pull at a time, not blocks", "index or value_of_information")
 
 
@@ -96,30 +96,32 @@ class OneStep(ValuePlanner):
     def score(self, arms: Arms, problem: Problem, step: int, rng: np.random.Generator) -> np.ndarray:
         """[tasks, actions] the agent takes the highest."""
 
-    def values(self, turn: Turn) -> np.ndarray:
-        if turn.bandit:
-            return turn.over_all_arms(self.score(turn.arms, turn.problem, turn.step, turn.rng))
-        return self.mdp_values(turn)
+    def values(self, decision: Decision) -> np.ndarray:
+        if decision.bandit:
+            return decision.over_all_arms(
+                self.score(decision.arms, decision.problem, decision.step, decision.rng)
+            )
+        return self.mdp_values(decision)
 
-    def mdp_values(self, turn: Turn) -> np.ndarray:
+    def mdp_values(self, decision: Decision) -> np.ndarray:
         """`values`, where there are several states."""
-        self.refuse(f"is for bandits, and this has {turn.belief.space.states} states", "tree_search")
+        self.refuse(f"is for bandits, and this has {decision.belief.space.states} states", "tree_search")
 
 
 class OfflinePlanner(ValuePlanner):
     """A planner that does most of its work once, at its first decision or in `prepare`."""
 
     @abstractmethod
-    def work_out(self, turn: Turn) -> Any:
+    def work_out(self, decision: Decision) -> Any:
         """Whatever later decisions read. They must not change it, as agents share it."""
 
-    def worked_out(self, turn: Turn, *, afresh: bool = False) -> Any:
-        if afresh or "offline" not in turn.memory:
-            turn.memory["offline"] = self.work_out(turn)
-        return turn.memory["offline"]
+    def worked_out(self, decision: Decision, *, afresh: bool = False) -> Any:
+        if afresh or "offline" not in decision.memory:
+            decision.memory["offline"] = self.work_out(decision)
+        return decision.memory["offline"]
 
     def prepare(self, belief: Belief, problem: Problem, *, seed: Seed = None) -> Planner:
-        return Prepared(self, self.work_out(self.start(problem, seed=seed).turn(belief)))
+        return Prepared(self, self.work_out(self.start(problem, seed=seed).decision(belief)))
 
 
 @dataclass(frozen=True)
@@ -160,8 +162,8 @@ class ValueAgent(Agent):
 
     def favourites(self, belief: Belief, *, state: Any = None, step: int = 0) -> np.ndarray:
         """[*batch, actions] flags on the actions that tie for first place. `act` picks among them at random."""
-        turn = self.turn(belief, state, step)
-        ranking = np.where(turn.rules.allowed[turn.state], self.planner.ranking(turn), -np.inf)
+        decision = self.decision(belief, state, step)
+        ranking = np.where(decision.rules.allowed[decision.state], self.planner.ranking(decision), -np.inf)
         top = ranking.max(-1, keepdims=True)
         if not np.isfinite(top).all():
             raise ValueError("the belief gave an action a value that is not finite")
@@ -170,11 +172,11 @@ class ValueAgent(Agent):
 
     def values(self, belief: Belief, *, state: Any = None, step: int = 0) -> np.ndarray:
         """[*batch, actions] the planner's value of each action; −inf where it is not allowed."""
-        turn = self.turn(belief, state, step)
-        values = np.where(turn.rules.allowed[turn.state], self.planner.values(turn), -np.inf)
+        decision = self.decision(belief, state, step)
+        values = np.where(decision.rules.allowed[decision.state], self.planner.values(decision), -np.inf)
         return values[0] if belief.tasks is None else values
 
-    def turn(self, belief: Belief, state: Any = None, step: int = 0) -> Turn:
+    def decision(self, belief: Belief, state: Any = None, step: int = 0) -> Decision:
         """The checked arguments of one decision. The state may be left out in a bandit, or at step 0."""
         if not isinstance(belief, TabularBelief):
             raise ValueError(f"this needs a belief over a bandit or an MDP; got {type(belief).__name__}")
@@ -193,6 +195,6 @@ class ValueAgent(Agent):
         if here.numel() not in (1, belief.size):
             raise ValueError(f"state has {here.numel()} entries, but the belief has {belief.size} task(s)")
         states = np.broadcast_to(here.numpy().ravel(), belief.size)
-        turn = Turn(belief, states, int(step), problem, self._bound[1], self.rng, self.memory)
-        self.planner.check(turn)
-        return turn
+        decision = Decision(belief, states, int(step), problem, self._bound[1], self.rng, self.memory)
+        self.planner.check(decision)
+        return decision

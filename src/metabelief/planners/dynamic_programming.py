@@ -7,7 +7,7 @@ import numpy as np
 
 from metabelief.beliefs.base import Belief
 from metabelief.core.problem import Problem
-from metabelief.planners.agent import OfflinePlanner, Turn
+from metabelief.planners.agent import Decision, OfflinePlanner
 from metabelief.planners.finite.hyper_states import Layer
 from metabelief.planners.finite.lookahead import search
 
@@ -18,24 +18,30 @@ Table = dict[int, tuple[np.ndarray, np.ndarray]]  # for each step, sorted finger
 class DynamicProgramming(OfflinePlanner):
     """Solves once for every hyper-state that can follow, and again only if it meets one that could not."""
 
-    def check(self, turn: Turn) -> None:
-        self.need(turn, single_pulls=True)
-        if turn.rules.real:
+    def check(self, decision: Decision) -> None:
+        self.need(decision, single_pulls=True)
+        if decision.rules.real:
             self.refuse(
-                "cannot list the outcomes of a real reward", "lookahead" if turn.bandit else "tree_search"
+                "cannot list the outcomes of a real reward", "lookahead" if decision.bandit else "tree_search"
             )
 
-    def work_out(self, turn: Turn) -> Table:
-        layer = Layer.of(turn.belief, turn.state)
+    def work_out(self, decision: Decision) -> Table:
+        layer = Layer.of(decision.belief, decision.state)
         _, first = np.unique(layer.fingerprints(), return_index=True)
-        tables = search(layer[first], turn.problem, turn.rules, turn.step, turn.rules.horizon - turn.step)
-        return dict(enumerate(tables, turn.step))
+        tables = search(
+            layer[first],
+            decision.problem,
+            decision.rules,
+            decision.step,
+            decision.rules.horizon - decision.step,
+        )
+        return dict(enumerate(tables, decision.step))
 
-    def values(self, turn: Turn) -> np.ndarray:
-        wanted = Layer.of(turn.belief, turn.state).fingerprints()
-        values = _look_up(self.worked_out(turn), turn.step, wanted)
+    def values(self, decision: Decision) -> np.ndarray:
+        wanted = Layer.of(decision.belief, decision.state).fingerprints()
+        values = _look_up(self.worked_out(decision), decision.step, wanted)
         if values is None:
-            values = _look_up(self.worked_out(turn, afresh=True), turn.step, wanted)
+            values = _look_up(self.worked_out(decision, afresh=True), decision.step, wanted)
         assert values is not None
         return values
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from metabelief.core.arrays import whole
 from metabelief.core.compiled import compiled
-from metabelief.planners.agent import Turn, ValuePlanner
+from metabelief.planners.agent import Decision, ValuePlanner
 from metabelief.planners.scores.calibration import DEEPEST, beta_lift, calibrate, normal_lift
 
 _LEAST, _MOST, _PER_DOUBLING = -12, 24, 2  # the tables' nodes, as powers of 2
@@ -29,16 +29,16 @@ class Index(ValuePlanner):
 
     gittins: bool = False
 
-    def check(self, turn: Turn) -> None:
-        self.need(turn, bandit=True, total=True)
-        if self.gittins and turn.rules.discount == 1:
+    def check(self, decision: Decision) -> None:
+        self.need(decision, bandit=True, total=True)
+        if self.gittins and decision.rules.discount == 1:
             self.refuse(
                 "needs a discount below 1 for gittins=true", "the finite-horizon index, gittins=false"
             )
 
-    def values(self, turn: Turn) -> np.ndarray:
-        arms, rules, block = turn.arms, turn.rules, turn.problem.block
-        steps = _steps(rules.discount, None if self.gittins else rules.horizon - turn.step)
+    def values(self, decision: Decision) -> np.ndarray:
+        arms, rules, block = decision.arms, decision.rules, decision.problem.block
+        steps = _steps(rules.discount, None if self.gittins else rules.horizon - decision.step)
         mean, variance = arms.mixture_mean, arms.own_variance
         strength = np.divide(arms.noise, variance, out=np.full_like(mean, np.inf), where=variance > 0)
         rate = np.full_like(mean, np.nan)
@@ -57,7 +57,7 @@ class Index(ValuePlanner):
                 *_tables(node, rules.discount, block),
                 lift,
             )
-        return turn.over_all_arms(mean + lift * np.sqrt(variance))
+        return decision.over_all_arms(mean + lift * np.sqrt(variance))
 
 
 def beta_index(alpha: float, beta: float, *, discount: float = 1.0, horizon: int | None = None) -> float:

@@ -27,16 +27,16 @@ def policy_value(
     It is exact for a planner that depends on the hyper-state alone, ties included. One that draws at random is
     asked `repeats` times in each hyper-state, and the result is then an unbiased estimate.
     """
-    turn = Greedy().start(problem).turn(belief)
-    judge = Greedy().start(problem).turn(truth or belief).belief
+    decision = Greedy().start(problem).decision(belief)
+    judge = Greedy().start(problem).decision(truth or belief).belief
     if belief.tasks or judge.tasks or judge.space.to_json() != belief.space.to_json():
         raise ValueError("policy_value takes single beliefs over one space")
-    if turn.rules.real or problem.block > 1:
+    if decision.rules.real or problem.block > 1:
         raise ValueError(
             "policy_value needs finitely many rewards and single pulls; simulate with plan instead"
         )
-    agent, rules = base.planner(planner).start(problem, seed=seed), turn.rules
-    held, true = Layer.of(turn.belief, turn.state), Layer.of(judge, turn.state)
+    agent, rules = base.planner(planner).start(problem, seed=seed), decision.rules
+    held, true = Layer.of(decision.belief, decision.state), Layer.of(judge, decision.state)
     reach, total, budget = np.ones(1), 0.0, Budget(problem.horizon)
     for step in range(problem.horizon):
         policy = np.mean([_policy(agent, held, step) for _ in range(whole("repeats", repeats))], 0)

@@ -40,7 +40,7 @@ class BernoulliBandit(BinaryBandit):
         return rng.beta(self.alpha, self.beta, (n, self.actions))
 
     def _exact(self, tasks: int | None) -> Belief:
-        return ConjugateBelief.start(self.space, tasks, pays=conjugate.dirichlet([self.beta, self.alpha]))
+        return ConjugateBelief.start(self.space, tasks, rewards=conjugate.dirichlet([self.beta, self.alpha]))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,8 +118,10 @@ class GaussianBandit(TabularPrior):
         return Worlds.of(self.space, pays=torch.from_numpy(tasks))
 
     def _exact(self, tasks: int | None) -> Belief:
-        law = conjugate.normal(self.mean, self.sd, self.noise, self.shape if self.unknown_variance else None)
-        return ConjugateBelief.start(self.space, tasks, pays=law)
+        distribution = conjugate.normal(
+            self.mean, self.sd, self.noise, self.shape if self.unknown_variance else None
+        )
+        return ConjugateBelief.start(self.space, tasks, rewards=distribution)
 
 
 def _log_uniform(quantile: np.ndarray, bounds: tuple[float, float]) -> np.ndarray:

@@ -30,9 +30,9 @@ def check_prior(prior: str | Prior, *, seed: int = 0) -> None:
     prior = base.prior(prior)
     check_contract(prior, seed)
     if isinstance(space := prior.space, Tabular):
-        from metabelief.priors.check_laws import check_laws
+        from metabelief.priors.check_distributions import check_distributions
 
-        check_laws(prior, space, generator(seed, "laws"))
+        check_distributions(prior, space, generator(seed, "distributions"))
 
 
 def check_contract(prior: Prior, seed: int = 0) -> None:
@@ -121,15 +121,15 @@ def _check_worlds(prior: TabularPrior, tasks: Tasks) -> None:
         worlds, space = prior.worlds(tasks), prior.space
         if not isinstance(worlds, Worlds):
             raise ValueError("it must return metabelief.Worlds.of(space, moves=…, pays=…)")
-        if len(worlds.moves) != _TASKS:
-            raise ValueError(f"it gave {len(worlds.moves)} worlds for {_TASKS} tasks")
-        for name in ("moves",) if space.real else ("moves", "pays"):
+        if len(worlds.transitions) != _TASKS:
+            raise ValueError(f"it gave {len(worlds.transitions)} worlds for {_TASKS} tasks")
+        for name in ("transitions",) if space.real else ("transitions", "rewards"):
             chances = getattr(worlds, name)
             if not ((chances >= 0).all() and ((chances.sum(-1) - 1).abs() < 1e-5).all()):
                 raise ValueError(f"{name} must be chances: none negative or NaN, and each row summing to 1")
-        if (worlds.moves * (space.successor < 0)).any():
-            raise ValueError("a move whose successor is -1 must have chance 0")
-        if space.real and not (worlds.pays.isfinite().all() and (worlds.pays[..., 1] > 0).all()):
+        if (worlds.transitions * (space.successor < 0)).any():
+            raise ValueError("a transition whose successor is -1 must have chance 0")
+        if space.real and not (worlds.rewards.isfinite().all() and (worlds.rewards[..., 1] > 0).all()):
             raise ValueError("pays must be (mean, sd), finite and with sd above 0")
 
 

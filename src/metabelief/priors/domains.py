@@ -43,7 +43,9 @@ class Domain(ABC):
     def worlds(self, n: int) -> Worlds:
         """[n] views of the task, one for each run."""
         truth = self.truth
-        return Worlds(truth.space, truth.moves.expand(n, -1, -1, -1), truth.pays.expand(n, -1, -1, -1))
+        return Worlds(
+            truth.space, truth.transitions.expand(n, -1, -1, -1), truth.rewards.expand(n, -1, -1, -1)
+        )
 
     @property
     def name(self) -> str:
@@ -81,8 +83,8 @@ class TableDomain(Domain):
     @cached_property
     def truth(self) -> Worlds:
         (transition, rewards), space = self._checked, self.prior.space
-        pays = None if self.known_rewards else rewards[None, ..., None] == space.values.numpy()
-        return Worlds.of(space, moves=transition[None], pays=pays)
+        reward_probs = None if self.known_rewards else rewards[None, ..., None] == space.values.numpy()
+        return Worlds.of(space, moves=transition[None], pays=reward_probs)
 
     def problem(self, **rules: Any) -> Problem:
         stated = {"horizon": self.horizon, "rewards": self._checked[1] if self.known_rewards else None}
@@ -149,7 +151,7 @@ class Maze(TableDomain):
 class Chain(Domain):
     """Strens (2000): `tied_chain`'s task with a slip of 0.2. The known-model optimum is 3665.83.
 
-    With `rows` flat or sparse, the agent knows what each transition pays, and nothing of the dynamics.
+    With `rows` flat or sparse, the agent knows what each transition reward_probs, and nothing of the dynamics.
     """
 
     rows: Literal["tied", "flat", "sparse"] = "tied"

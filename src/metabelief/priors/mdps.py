@@ -42,8 +42,8 @@ class RandomMDP(TabularPrior):
         return Worlds.of(self.space, moves=tasks["transition"], pays=np.stack([1 - rate, rate], -1))
 
     def _exact(self, tasks: int | None) -> Belief:
-        moves, pays = conjugate.dirichlet(self.dirichlets()), conjugate.dirichlet([1, 1])
-        return ConjugateBelief.start(self.space, tasks, moves=moves, pays=pays)
+        transitions, rewards = conjugate.dirichlet(self.dirichlets()), conjugate.dirichlet([1, 1])
+        return ConjugateBelief.start(self.space, tasks, transitions=transitions, rewards=rewards)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -41,7 +41,7 @@ def particle_belief(
     if not isinstance(source, TabularPrior):
         raise _no_likelihood(source, "subclass metabelief.TabularPrior and write `worlds`")
     space = source.space
-    entries = space.inputs * space.moves * len(space.values)
+    entries = space.inputs * space.branching * len(space.values)
     particles = particles or max(min(_DEFAULT, LIMITS["table entries"] // (2 * entries)), 1)
     check_limit("world entries", 3 * particles * entries, "Use fewer particles.")
     return ParticleBelief.over(source.worlds(source.sample_tasks(particles, rng)), tasks)

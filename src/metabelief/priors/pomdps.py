@@ -30,13 +30,13 @@ def as_pomdp(worlds: Worlds, *, weights: Any = None, start: int = 0) -> POMDP:
     An observation is a (state, last reward) pair, as both tell of the candidate; pairs are numbered in
     sorted order. The hidden state is (candidate, observation), and the candidate never changes.
     """
-    space, candidates = worlds.space, len(worlds.moves)
+    space, candidates = worlds.space, len(worlds.transitions)
     if space.real:
         raise ValueError("a finite POMDP cannot observe real rewards: list the values that they take")
     first = torch.tensor(
         [[indices("start", numbers("start", start), space.states), 0.0]], dtype=torch.float64
     )
-    reward = space.payoff[..., None] + space.values  # [states, actions, moves, pays]
+    reward = space.payoff[..., None] + space.values  # [states, actions, successors, reward values]
     reached = space.successor[..., None].expand_as(reward)
     possible = reached >= 0
     listed = torch.cat([first, torch.stack([reached[possible], reward[possible]], -1)])
@@ -44,15 +44,17 @@ def as_pomdp(worlds: Worlds, *, weights: Any = None, start: int = 0) -> POMDP:
     check_limit("table entries", (candidates * len(pairs)) ** 2 * space.actions, "Use fewer candidates.")
 
     outcome = torch.zeros_like(reached).masked_scatter(possible, number[1:]).flatten(-2)
-    chance = (worlds.moves[..., None] * worlds.pays[..., None, :] * possible).flatten(-2)
-    law = chance.new_zeros(*chance.shape[:-1], len(pairs)).scatter_add(-1, outcome.expand_as(chance), chance)
+    chance = (worlds.transitions[..., None] * worlds.rewards[..., None, :] * possible).flatten(-2)
+    distribution = chance.new_zeros(*chance.shape[:-1], len(pairs)).scatter_add(
+        -1, outcome.expand_as(chance), chance
+    )
     state = pairs[:, 0].long()
     stays, shown = (torch.eye(size, dtype=torch.float64) for size in (candidates, len(pairs)))
     prior = numbers("weights", np.full(candidates, 1 / candidates) if weights is None else weights)
     if prior.shape != (candidates,):
         raise ValueError(f"weights must hold one chance for each of the {candidates} candidates")
     return POMDP(
-        transition=torch.einsum("coap,cd->coadp", law[:, state], stays).flatten(3).flatten(0, 1),
+        transition=torch.einsum("coap,cd->coadp", distribution[:, state], stays).flatten(3).flatten(0, 1),
         observation=shown.repeat(space.actions, candidates, 1),
         reward=worlds.mean_reward[:, state].flatten(0, 1),
         start=torch.kron(prior, shown[number[0]]),

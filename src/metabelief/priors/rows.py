@@ -10,8 +10,8 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from metabelief.beliefs.base import Belief
-from metabelief.beliefs.laws import ABSENT, Dirichlet
-from metabelief.beliefs.mixture import SURE, Law
+from metabelief.beliefs.families import ABSENT, Dirichlet
+from metabelief.beliefs.mixture import SURE, Conjugate
 from metabelief.beliefs.pooled import ConjugateBelief
 from metabelief.beliefs.sparse import SparseDirichlet
 from metabelief.core.limits import check_limit
@@ -24,29 +24,34 @@ from metabelief.priors.tabular import TabularPrior
 
 
 class IndependentRows(TabularPrior):
-    """Every input draws its moves from `move_law`, and any unknown reward's chances from a Dirichlet(1)."""
+    """Every input draws its transitions from `transition_distribution`, and any unknown reward's chances from a Dirichlet(1)."""
 
     @abstractmethod
-    def move_law(self) -> Law: ...
+    def transition_distribution(self) -> Conjugate: ...
 
-    def _laws(self) -> dict[str, Law]:
-        pays = len(self.space.values)
-        return {"moves": self.move_law(), "pays": conjugate.dirichlet(np.ones(pays)) if pays > 1 else SURE}
+    def _distributions(self) -> dict[str, Conjugate]:
+        rewards = len(self.space.values)
+        return {
+            "transitions": self.transition_distribution(),
+            "rewards": conjugate.dirichlet(np.ones(rewards)) if rewards > 1 else SURE,
+        }
 
     def sample_tasks(self, n: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         space, tasks = self.space, {}
-        check_limit("world entries", n * space.inputs * space.moves, "Use fewer tasks at a time.")
-        for name, law in self._laws().items():
-            params = law.params[:, :, 0].expand(n, space.inputs, -1).contiguous()
-            tasks[name] = space.unflatten(law.family.draw(params, rng)).numpy()
+        check_limit("world entries", n * space.inputs * space.branching, "Use fewer tasks at a time.")
+        for name, distribution in self._distributions().items():
+            params = distribution.params[:, :, 0].expand(n, space.inputs, -1).contiguous()
+            tasks[name] = space.unflatten(distribution.family.draw(params, rng)).numpy()
         return tasks
 
     def worlds(self, tasks: dict[str, np.ndarray]) -> Worlds:
-        return Worlds.of(self.space, **tasks)
+        return Worlds.of(self.space, moves=tasks["transitions"], pays=tasks["rewards"])
 
     def _exact(self, tasks: int | None) -> Belief:
-        laws = self._laws()
-        return ConjugateBelief.start(self.space, tasks, moves=laws["moves"], pays=laws["pays"])
+        distributions = self._distributions()
+        return ConjugateBelief.start(
+            self.space, tasks, transitions=distributions["transitions"], rewards=distributions["rewards"]
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +86,7 @@ class FlatMDP(OpenRows):
     actions: PositiveInt = 2
     concentration: PositiveFloat | None = None
 
-    def move_law(self) -> Law:
+    def transition_distribution(self) -> Conjugate:
         return conjugate.dirichlet(np.full(self.states, self.concentration or 1 / self.states))
 
 
@@ -94,18 +99,18 @@ class SparseMDP(OpenRows):
     concentration: Annotated[float, Field(ge=0.01)] = 0.2
     decay: Annotated[float, Field(ge=0, le=20)] = 2.0
 
-    def move_law(self) -> Law:
+    def transition_distribution(self) -> Conjugate:
         family = SparseDirichlet(self.concentration, self.decay)
-        return Law(family, torch.zeros(1, 1, 1, self.states, dtype=torch.float64))
+        return Conjugate(family, torch.zeros(1, 1, 1, self.states, dtype=torch.float64))
 
 
 @dataclass(frozen=True, kw_only=True)
 class ListedRows(IndependentRows):
     """BBRL (Castronovo et al., 2016): known rewards, and a Dirichlet(1) on listed successors."""
 
-    def move_law(self) -> Law:
+    def transition_distribution(self) -> Conjugate:
         listed = self.space.successor.reshape(1, self.space.inputs, 1, -1) >= 0
-        return Law(Dirichlet(), listed.double().clamp(min=ABSENT))
+        return Conjugate(Dirichlet(), listed.double().clamp(min=ABSENT))
 
     def problem(self, **rules: Any) -> Problem:
         return super().problem(**{"horizon": 250, "discount": 0.95} | rules)
@@ -130,13 +135,13 @@ class BbrlDoubleLoop(ListedRows):
     @cached_property
     def space(self) -> Tabular:
         reached = np.array([[1, 5], [2, -1], [3, -1], [4, -1], [0, -1], [0, 6], [0, 7], [0, 8], [0, -1]])
-        paid = np.array([0, 0, 0, 0, 1, 0, 0, 0, 2])[:, None] * (reached == 0)
-        return Tabular(states=9, actions=2, successors=reached[:, None], payoffs=paid[:, None])
+        earned = np.array([0, 0, 0, 0, 1, 0, 0, 0, 2])[:, None] * (reached == 0)
+        return Tabular(states=9, actions=2, successors=reached[:, None], payoffs=earned[:, None])
 
 
 @dataclass(frozen=True, kw_only=True)
 class BbrlGrid(ListedRows):
-    """On a 5×5 grid, a move may fail. One that would enter the far corner pays 10 and returns to 0."""
+    """On a 5×5 grid, a transition may fail. One that would enter the far corner pays 10 and returns to 0."""
 
     @cached_property
     def space(self) -> Tabular:

@@ -11,7 +11,7 @@ from metabelief.priors.base import Prior, Tasks
 
 
 class TabularPrior(Prior):
-    """A prior that states each task's outcome laws, in `worlds`, instead of writing `step`.
+    """A prior that states each task's outcome distributions, in `worlds`, instead of writing `step`.
 
     That likelihood allows particle beliefs, regret without simulation, and training on millions of pulls.
     """
@@ -22,7 +22,7 @@ class TabularPrior(Prior):
 
     @abstractmethod
     def worlds(self, tasks: Tasks) -> Worlds:
-        """[tasks] the law of every input's outcome; build it with `Worlds.of`."""
+        """[tasks] the distribution of every input's outcome; build it with `Worlds.of`."""
 
     def step(
         self, tasks: Tasks, state: np.ndarray, action: np.ndarray, rng: np.random.Generator
@@ -35,6 +35,12 @@ def step_worlds(
 ) -> tuple[np.ndarray, np.ndarray]:
     """One (reward, next_state) in each of [tasks] worlds. The draws taken don't depend on the action."""
     space, place = worlds.space, (np.arange(len(state)), state, action)
-    move, law = choose(worlds.moves.numpy()[place], rng), worlds.pays.numpy()[place]
-    pay = rng.normal(law[:, 0], law[:, 1]) if space.real else space.values.numpy()[choose(law, rng)]
-    return pay + space.payoff.numpy()[state, action, move], space.successor.numpy()[state, action, move]
+    transition, distribution = choose(worlds.transitions.numpy()[place], rng), worlds.rewards.numpy()[place]
+    unknown_reward = (
+        rng.normal(distribution[:, 0], distribution[:, 1])
+        if space.real
+        else space.values.numpy()[choose(distribution, rng)]
+    )
+    return unknown_reward + space.payoff.numpy()[state, action, transition], space.successor.numpy()[
+        state, action, transition
+    ]

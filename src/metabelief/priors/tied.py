@@ -31,7 +31,7 @@ class FinitePrior(TabularPrior):
     def sample_tasks(self, n: int, rng: np.random.Generator) -> np.ndarray:
         if not isinstance(self.candidates, Worlds):
             raise ValueError("candidates must be one metabelief.Worlds.of(…), with a task for each candidate")
-        return rng.integers(len(self.candidates.moves), size=n)
+        return rng.integers(len(self.candidates.transitions), size=n)
 
     def worlds(self, tasks: np.ndarray) -> Worlds:
         return self.candidates[tasks]
@@ -63,10 +63,10 @@ class ClueBandit(FinitePrior):
 
     @cached_property
     def candidates(self) -> Worlds:
-        moves = np.zeros((self.arms, self.arms + 1, self.arms))
+        transitions = np.zeros((self.arms, self.arms + 1, self.arms))
         rate = np.where(np.eye(self.arms), self.good, self.bad)
-        moves[:, :-1, 0], moves[:, :-1, 1], moves[:, -1] = 1 - rate, rate, np.eye(self.arms)
-        return Worlds.of(self.space, moves=moves)
+        transitions[:, :-1, 0], transitions[:, :-1, 1], transitions[:, -1] = 1 - rate, rate, np.eye(self.arms)
+        return Worlds.of(self.space, moves=transitions)
 
     def problem(self, **rules: Any) -> Problem:
         return super().problem(**{"horizon": 30} | rules)
@@ -86,16 +86,18 @@ class TiedChain(TabularPrior):
     def space(self) -> Tabular:
         state = np.arange(self.states)
         reached = np.stack([np.minimum(state + 1, state[-1]), 0 * state], -1)  # [states, effects]
-        paid = np.stack([10 * (state == state[-1]), 0 * state + 2], -1)
-        effect = [[0, 1], [1, 0]]  # [actions, moves]
-        return Tabular(states=self.states, actions=2, successors=reached[:, effect], payoffs=paid[:, effect])
+        earned = np.stack([10 * (state == state[-1]), 0 * state + 2], -1)
+        effect = [[0, 1], [1, 0]]  # [actions, successors]
+        return Tabular(
+            states=self.states, actions=2, successors=reached[:, effect], payoffs=earned[:, effect]
+        )
 
     def sample_tasks(self, n: int, rng: np.random.Generator) -> np.ndarray:
         return rng.random(n)
 
     def worlds(self, tasks: np.ndarray) -> Worlds:
-        moves = np.stack([1 - tasks, tasks], -1)[:, None, None]
-        return Worlds.of(self.space, moves=np.tile(moves, (1, self.states, 2, 1)))
+        transitions = np.stack([1 - tasks, tasks], -1)[:, None, None]
+        return Worlds.of(self.space, moves=np.tile(transitions, (1, self.states, 2, 1)))
 
     def problem(self, **rules: Any) -> Problem:
         return super().problem(**{"horizon": 1000, "discount": 0.95} | rules)

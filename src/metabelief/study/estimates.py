@@ -39,10 +39,10 @@ class _Gains:
         self.belief, self.action, self.rng = state.belief, state.actions[rows], rng
         self.chances = torch.tensor([(1 - level) / 2, (1 + level) / 2], dtype=torch.float64)
         if isinstance(self.belief, FeatureBelief):
-            self.law: Distribution = self.belief.value(action=self.action)
+            self.distribution: Distribution = self.belief.value(action=self.action)
         else:
-            self.law = self.belief.predict(action=self.action).reward
-        self.mean = self.law.mean.numpy()
+            self.distribution = self.belief.predict(action=self.action).reward
+        self.mean = self.distribution.mean.numpy()
 
     @cached_property
     def _arms(self) -> np.ndarray:
@@ -55,7 +55,7 @@ class _Gains:
     def ends(self) -> np.ndarray:
         """[2, rows] of the central interval."""
         if isinstance(self.belief, FeatureBelief):
-            return self.law.icdf(self.chances[:, None]).numpy()
+            return self.distribution.icdf(self.chances[:, None]).numpy()
         return np.quantile(self._arms, self.chances.numpy(), axis=0)
 
     def worlds(self, places: np.ndarray) -> np.ndarray:

@@ -146,12 +146,14 @@ def _imagine(
     belief: TabularBelief, arms: np.ndarray, pulls: np.ndarray, rng: np.random.Generator
 ) -> TabularBelief:
     """The belief after that many pulls of those arms, in one world drawn from it."""
-    space, laws = belief.space, belief.sample_worlds(1, seed=rng).pays[0, 0].numpy()[arms]
+    space, distributions = belief.space, belief.sample_worlds(1, seed=rng).rewards[0, 0].numpy()[arms]
     if space.real:
         return belief.update(
-            action=arms, reward=rng.normal(pulls * laws[:, 0], pulls**0.5 * laws[:, 1]), count=pulls
+            action=arms,
+            reward=rng.normal(pulls * distributions[:, 0], pulls**0.5 * distributions[:, 1]),
+            count=pulls,
         )
-    counts = rng.multinomial(pulls, laws)
+    counts = rng.multinomial(pulls, distributions)
     if len(space.values) == 2:
         return belief.update(action=arms, reward=counts @ space.values.numpy(), count=pulls)
     rewards = space.values.repeat(len(arms)).repeat_interleave(torch.from_numpy(counts.ravel()))

@@ -97,7 +97,7 @@ def test_the_number_of_cores_changes_nothing(monkeypatch):
 
 def test_a_budget_in_seconds_ends_the_search():
     planner = mb.planner("tree_search", seconds=0.02)
-    found = planner.search(planner.start(mb.Problem(horizon=10), seed=0).turn(TWO_ARMS))
+    found = planner.search(planner.start(mb.Problem(horizon=10), seed=0).decision(TWO_ARMS))
     assert 0 < found.simulations[0] < 10_000_000
 
 

@@ -13,8 +13,8 @@ from metabelief.beliefs.tabular import Forecast, TabularBelief
 from metabelief.core.history import History
 from metabelief.core.once import once
 from metabelief.core.seeds import dirichlet, generator
+from metabelief.core.statistics import Statistics
 from metabelief.core.tabular import Tabular
-from metabelief.core.tally import Tally
 from metabelief.core.worlds import Worlds
 from metabelief.model.causal.network import Cache, CausalTransformer, Steps
 
@@ -28,7 +28,7 @@ class CausalBelief(TabularBelief):
     space: Tabular
     tasks: int | None
     cache: Cache
-    seen: Tally
+    seen: Statistics
     sequence: Tensor  # [size, 3 × steps] what the cache holds, in order
 
     @classmethod
@@ -42,11 +42,16 @@ class CausalBelief(TabularBelief):
         with torch.no_grad():
             cache = network.begin(size)
         return cls(
-            network, space, tasks, cache, space.empty_tally(size), torch.zeros(size, 0, dtype=torch.float64)
+            network,
+            space,
+            tasks,
+            cache,
+            space.empty_statistics(size),
+            torch.zeros(size, 0, dtype=torch.float64),
         )
 
     @property
-    def tally(self) -> Tally:
+    def statistics(self) -> Statistics:
         return self.seen
 
     @property
@@ -68,7 +73,9 @@ class CausalBelief(TabularBelief):
         _, cache = self.network(
             self.cache, Steps(*(part.to(self.network.device) for part in vars(steps).values()))
         )
-        rows = torch.stack([steps.row + 1, steps.move, steps.pay], -1).double() * steps.real[..., None]
+        rows = (
+            torch.stack([steps.row + 1, steps.transition, steps.reward], -1).double() * steps.real[..., None]
+        )
         return replace(self, cache=cache, seen=seen, sequence=torch.cat([self.sequence, rows.flatten(1)], 1))
 
     def _singles(self, history: History) -> Steps:
@@ -80,14 +87,17 @@ class CausalBelief(TabularBelief):
         steps, ends = Steps.of(self.space, history), history.count.cumsum(1)
         pull = torch.arange(int(ends.max()), dtype=torch.float64).repeat(self.size, 1)
         source = torch.searchsorted(ends, pull, right=True).clamp(max=history.rows - 1)
-        row, move, pay, count, end = (
-            part.gather(1, source) for part in (steps.row, steps.move, steps.pay, history.count, ends)
+        row, transition, reward, count, end = (
+            part.gather(1, source)
+            for part in (steps.row, steps.transition, steps.reward, history.count, ends)
         )
         if len(self.space.values) == 2:
             wins = self.space.count_values(history, self.space.split(history)[1])[..., 1].gather(1, source)
             before, count = pull - (end - count), count.clamp(min=1)
-            pay = (((before + 1) * wins / count + 0.5).floor() - (before * wins / count + 0.5).floor()).long()
-        return Steps(row, move, pay, pull < ends[:, -1:])
+            reward = (
+                ((before + 1) * wins / count + 0.5).floor() - (before * wins / count + 0.5).floor()
+            ).long()
+        return Steps(row, transition, reward, pull < ends[:, -1:])
 
     def _select(self, index: Tensor, tasks: int | None) -> Self:
         cache = self.cache.select(index)
@@ -96,9 +106,12 @@ class CausalBelief(TabularBelief):
     @torch.no_grad()
     def forecast(self, state: Tensor, action: Tensor) -> Forecast:
         place = (torch.arange(self.size)[:, None], state * self.space.actions + action)
-        moves, pays = (law.cpu().double()[place][:, :, None] for law in self.network.laws(self.cache.output))
+        transitions, rewards = (
+            distribution.cpu().double()[place][:, :, None]
+            for distribution in self.network.distributions(self.cache.output)
+        )
         weight = torch.ones(self.size, 1, 1, dtype=torch.float64)
-        return Forecast(weight, moves.softmax(-1), pays if self.space.real else pays.softmax(-1))
+        return Forecast(weight, transitions.softmax(-1), rewards if self.space.real else rewards.softmax(-1))
 
     @once
     def mixture(self) -> Mixture:
@@ -113,7 +126,7 @@ class CausalBelief(TabularBelief):
         )
 
     def _future(self, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-        """Imagine more outcomes of every input; the predictive tends to a draw of the law."""
+        """Imagine more outcomes of every input; the predictive tends to a draw of the distribution."""
         belief, space = self, self.space
         room = self.network.context - int(self.seen.count.sum(-1).max())
         order = [row for _ in range(self.network.imagined) for row in rng.permutation(space.inputs)]
@@ -122,13 +135,13 @@ class CausalBelief(TabularBelief):
             belief = belief.absorb(belief.imagine(state, action, rng))
         # Stopping early would leave the worlds too narrow: the rest of the sequence is a Pólya urn's.
         forecast, count = belief.forecast(*belief.every_input()), belief.seen.count[..., None]
-        moves, pays = forecast.moves[:, :, 0], forecast.pays[:, :, 0]
+        transitions, rewards = forecast.transitions[:, :, 0], forecast.rewards[:, :, 0]
 
         def urn(chances: Tensor) -> Tensor:
             return torch.from_numpy(dirichlet((chances * (count + chances.shape[-1])).numpy(), rng))
 
         if not space.real:
-            return urn(moves), urn(pays)
-        _, mean, sd = pays.unbind(-1)
+            return urn(transitions), urn(rewards)
+        _, mean, sd = rewards.unbind(-1)
         noise = torch.from_numpy(rng.normal(size=mean.shape))
-        return urn(moves), torch.stack([mean + noise * sd / (count[..., 0] + 2).sqrt(), sd], -1)
+        return urn(transitions), torch.stack([mean + noise * sd / (count[..., 0] + 2).sqrt(), sd], -1)

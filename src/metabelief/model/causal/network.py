@@ -15,11 +15,11 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from metabelief.beliefs.base import Belief
-from metabelief.beliefs.laws import CERTAIN
+from metabelief.beliefs.families import CERTAIN
 from metabelief.core.history import History
 from metabelief.core.space import Space
+from metabelief.core.statistics import Statistics
 from metabelief.core.tabular import Tabular
-from metabelief.core.tally import Tally
 from metabelief.histories.behaviours import Behaviours
 from metabelief.histories.pooled import log_uniform_counts
 from metabelief.histories.sampler import Sampler
@@ -37,15 +37,15 @@ class Steps:
     """Single pulls as the network reads them, each [tasks, steps]."""
 
     row: Tensor
-    move: Tensor
-    pay: Tensor  # an index into the reward values, or a real reward
+    transition: Tensor
+    reward: Tensor  # an index into the reward values, or a real reward
     real: Tensor  # False for padding
 
     @classmethod
     def of(cls, space: Tabular, history: History) -> Self:
-        move, pay = space.split(history)
-        pay = pay if space.real else space.count_values(history, pay).argmax(-1)
-        return cls(history.state * space.actions + history.action, move, pay, history.count > 0)
+        transition, reward = space.split(history)
+        reward = reward if space.real else space.count_values(history, reward).argmax(-1)
+        return cls(history.state * space.actions + history.action, transition, reward, history.count > 0)
 
 
 @dataclass(frozen=True)
@@ -85,16 +85,16 @@ class CausalTransformer(Network):
         space = tabular(space, "causal")
         self.space = space = space.resized(actions=max(arms, space.actions)) if space.exchangeable else space
         self.context, self.imagined = context, imagined
-        self.pays = 2 if space.real else len(space.values)
+        self.rewards = 2 if space.real else len(space.values)
         self.units = RealHead()
         self.start = nn.Parameter(torch.randn(width))
-        self.embed_move = nn.Embedding(space.inputs * space.moves, width)
-        self.embed_pay = nn.Embedding(space.inputs * self.pays, width)
-        self.embed_outcome = nn.Embedding(space.moves * self.pays, width)
+        self.embed_transition = nn.Embedding(space.inputs * space.branching, width)
+        self.embed_reward = nn.Embedding(space.inputs * self.rewards, width)
+        self.embed_outcome = nn.Embedding(space.branching * self.rewards, width)
         self.embed_position = nn.Linear(COUNT_FEATURES, width)
         self.blocks = nn.ModuleList(Block(width, heads) for _ in range(depth))
         self.norm = nn.LayerNorm(width)
-        self.read = nn.Linear(width, space.inputs * (space.moves + self.pays))
+        self.read = nn.Linear(width, space.inputs * (space.branching + self.rewards))
         nn.init.zeros_(self.read.weight)
 
     def read_outs(self) -> list[Tensor]:
@@ -103,16 +103,16 @@ class CausalTransformer(Network):
     def prepare(self, prior: Prior, rng: np.random.Generator) -> None:
         if self.space.real:
             sampler = Sampler(prior, 256, rng)
-            self.units.calibrate(sampler.block(np.full((sampler.size, sampler.space.inputs), 8)).pays)
+            self.units.calibrate(sampler.block(np.full((sampler.size, sampler.space.inputs), 8)).rewards)
 
     def _embed(self, steps: Steps) -> Tensor:
-        tokens = self.embed_move(steps.row * self.space.moves + steps.move)
+        tokens = self.embed_transition(steps.row * self.space.branching + steps.transition)
         if not self.space.real:
-            pay = self.embed_pay(steps.row * self.pays + steps.pay)
-            return tokens + pay + self.embed_outcome(steps.move * self.pays + steps.pay)
-        score = ((steps.pay - self.units.centre) / self.units.spread).float()[..., None]
+            reward = self.embed_reward(steps.row * self.rewards + steps.reward)
+            return tokens + reward + self.embed_outcome(steps.transition * self.rewards + steps.reward)
+        score = ((steps.reward - self.units.centre) / self.units.spread).float()[..., None]
         powers = (
-            self.embed_pay(steps.row * 2 + power) + self.embed_outcome.weight[power] for power in (0, 1)
+            self.embed_reward(steps.row * 2 + power) + self.embed_outcome.weight[power] for power in (0, 1)
         )
         return tokens + next(powers) * score + next(powers) * score.square().log1p()
 
@@ -139,20 +139,24 @@ class CausalTransformer(Network):
         last = (steps.real * torch.arange(1, new + 1, device=real.device)).amax(1)
         return outputs, Cache(tuple(layers), real, outputs[torch.arange(len(last)), last])
 
-    def laws(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        """Every input's log-chances of moves and of pays, [..., inputs, x]; if real, a normal as Student t."""
+    def distributions(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Every input's log-chances of transitions and of rewards, [..., inputs, x]; if real, a normal as Student t."""
         raw = rearrange(self.read(self.norm(outputs)).float(), "... (i x) -> ... i x", i=self.space.inputs)
-        moves, pays = raw.split([self.space.moves, self.pays], -1)
-        moves = moves.masked_fill(self.space.successor.flatten(0, 1).to(raw.device) < 0, -1e4).log_softmax(-1)
+        transitions, rewards = raw.split([self.space.branching, self.rewards], -1)
+        transitions = transitions.masked_fill(
+            self.space.successor.flatten(0, 1).to(raw.device) < 0, -1e4
+        ).log_softmax(-1)
         if not self.space.real:
-            return moves, pays.log_softmax(-1)
+            return transitions, rewards.log_softmax(-1)
         mean, scale = (
-            self.units.centre + self.units.spread * pays[..., 0],
-            self.units.spread * pays[..., 1].exp(),
+            self.units.centre + self.units.spread * rewards[..., 0],
+            self.units.spread * rewards[..., 1].exp(),
         )
-        return moves, torch.stack([torch.full_like(mean, CERTAIN), mean, scale], -1)
+        return transitions, torch.stack([torch.full_like(mean, CERTAIN), mean, scale], -1)
 
-    def lessons(self, prior: Prior, size: int, rng: np.random.Generator) -> Iterator[tuple[Steps, Tally]]:
+    def lessons(
+        self, prior: Prior, size: int, rng: np.random.Generator
+    ) -> Iterator[tuple[Steps, Statistics]]:
         if self.space.exchangeable:
             prior = prior.resized(actions=int(rng.integers(2, max(2, self.space.actions) + 1)))
         length = int(
@@ -169,18 +173,20 @@ class CausalTransformer(Network):
         for start in range(0, sampler.size, size):
             yield Steps.of(sampler.space, history[start : start + size]), target[start : start + size]
 
-    def loss(self, lesson: tuple[Steps, Tally]) -> Tensor:
+    def loss(self, lesson: tuple[Steps, Statistics]) -> Tensor:
         steps, target = lesson
         outputs, _ = self(self.begin(len(steps.row)), steps)
-        moves, pays = (law[:, :, : target.moves.shape[1]] for law in self.laws(outputs))
-        total = (moves * target.moves[:, None].float()).sum()
+        transitions, rewards = (
+            distribution[:, :, : target.transitions.shape[1]] for distribution in self.distributions(outputs)
+        )
+        total = (transitions * target.transitions[:, None].float()).sum()
         if self.space.real:
-            count, _, average, squares = target.pays[:, None].unbind(-1)
-            _, mean, scale = pays.unbind(-1)
+            count, _, average, squares = target.rewards[:, None].unbind(-1)
+            _, mean, scale = rewards.unbind(-1)
             misfit = (squares + count * (average - mean) ** 2) / (2 * scale**2)
             total = total - (misfit + count * (scale * math.sqrt(2 * math.pi)).log()).sum()
         else:
-            total = total + (pays * target.pays[:, None].float()).sum()
+            total = total + (rewards * target.rewards[:, None].float()).sum()
         return -total / (outputs.shape[1] * target.count.sum())
 
     def belief(self, space: Space, tasks: int | None) -> Belief:

@@ -98,11 +98,11 @@ class LearnedFeatureBelief(FeatureBelief):
             return _dirichlet(
                 self.labels(state, action).concentration[:, None], normals(2 * self.space.classes)
             )
-        law, score = self.marginals(state, action).value(), normals(1)
+        distribution, score = self.marginals(state, action).value(), normals(1)
         parts = []
-        for run in torch.arange(worlds).split(max(1, 8 * _CHUNK // max(law.loc.numel(), 1))):
-            component = _pick(law.log_weight[:, None], lot[:, run])[..., None]
-            values = law.at(score[:, run].transpose(0, 1)).transpose(0, 1)
+        for run in torch.arange(worlds).split(max(1, 8 * _CHUNK // max(distribution.loc.numel(), 1))):
+            component = _pick(distribution.log_weight[:, None], lot[:, run])[..., None]
+            values = distribution.at(score[:, run].transpose(0, 1)).transpose(0, 1)
             parts.append(values.gather(-1, component)[..., 0])
         return torch.cat(parts, 1)
 

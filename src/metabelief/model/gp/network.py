@@ -129,17 +129,19 @@ class FeatureNetwork(Network):
             actions=levels[0] * bool(self.space.actions),
         )
         with torch.autocast(self.device.type, enabled=False):
-            law = self.answer(space, self.encode(space, lesson.seen), lesson.state, lesson.action)
-        if isinstance(law, Labels):
-            alpha, total = law.concentration, law.concentration.sum(-1)
+            distribution = self.answer(space, self.encode(space, lesson.seen), lesson.state, lesson.action)
+        if isinstance(distribution, Labels):
+            alpha, total = distribution.concentration, distribution.concentration.sum(-1)
             block = (
                 (torch.lgamma(alpha + lesson.outcome) - alpha.lgamma()).sum(-1)
                 - torch.lgamma(total + LABELS)
                 + total.lgamma()
             )
-            return -(block / LABELS + (lesson.mean * law.probs.log()).sum(-1)).mean() / 2
+            return -(block / LABELS + (lesson.mean * distribution.probs.log()).sum(-1)).mean() / 2
         # The noise-free value is scored too, or noise and ignorance could stand in for each other.
-        losses = -torch.stack([law.outcome().log_prob(lesson.outcome), law.value().log_prob(lesson.mean)])
+        losses = -torch.stack(
+            [distribution.outcome().log_prob(lesson.outcome), distribution.value().log_prob(lesson.mean)]
+        )
         losses = torch.where(
             losses > _OUTLIER, _OUTLIER * (1 + (losses.clamp(min=_OUTLIER) / _OUTLIER).log()), losses
         )
@@ -242,17 +244,22 @@ class FeatureNetwork(Network):
         return replace(encoded, heads=heads, log_weight=log_weight)
 
     def answer(self, space: Features, encoded: Encoded, state: Tensor, action: Tensor) -> Marginals | Labels:
-        """The law at each query, in the outcome's own units."""
-        law = self.readout(
+        """The distribution at each query, in the outcome's own units."""
+        distribution = self.readout(
             encoded.heads, encoded.log_weight, encoded.summary, self.points(space, state, action)
         )
-        if isinstance(law, Labels):
-            return law
-        centre, unit, size, warp = encoded.centre, encoded.unit, encoded.unit.abs(), law.warp
+        if isinstance(distribution, Labels):
+            return distribution
+        centre, unit, size, warp = encoded.centre, encoded.unit, encoded.unit.abs(), distribution.warp
         warp = warp and Warp(unit.sign(), unit.sign() * centre + size * warp.low, size * warp.span, warp.bend)
         pulls = encoded.pulls[..., None] if (encoded.pulls > 1).any() else None
         return Marginals(
-            law.log_weight, centre + unit * law.mean, size * law.sd, size * law.noise, warp, pulls
+            distribution.log_weight,
+            centre + unit * distribution.mean,
+            size * distribution.sd,
+            size * distribution.noise,
+            warp,
+            pulls,
         )
 
 

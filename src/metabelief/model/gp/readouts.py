@@ -1,4 +1,4 @@
-"""From what the least-squares heads say of a query to its predictive law."""
+"""From what the least-squares heads say of a query to its predictive distribution."""
 
 import torch
 import torch.nn.functional as F

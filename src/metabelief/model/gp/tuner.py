@@ -79,7 +79,7 @@ class Tuner(nn.Module):
             )
             tokens = block(tokens.flatten(0, 1))[0].view_as(tokens)
             shift, firmness, stride, follow, nudge = answer(_normed(tokens)).double().unbind(-1)
-            moved = news.move(
+            moved = news.transition(
                 dials,
                 start + shift,
                 firmness.clamp(-4, 6).exp(),
@@ -135,7 +135,7 @@ class News:
         ]
         return torch.stack(torch.broadcast_tensors(*parts), -1).clamp(-300, 300).asinh() / 2
 
-    def move(
+    def transition(
         self, dials: Tensor, centre: Tensor, firmness: Tensor, stride: Tensor, follow: Tensor, nudge: Tensor
     ) -> Tensor:
         """A Newton step under the prior N(centre, 1 / firmness). Laggards then join the leaders, and all spread."""

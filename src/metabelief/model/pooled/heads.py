@@ -1,12 +1,12 @@
-"""From one part of a tally (moves or pays) to token features, and from network outputs to a conjugate law."""
+"""From sufficient statistics to token features, and from network outputs to a conjugate distribution."""
 
 from abc import ABC, abstractmethod
 
 import torch
 from torch import Tensor, nn
 
-from metabelief.beliefs.laws import ABSENT, Dirichlet, NormalInverseGamma
-from metabelief.beliefs.mixture import Law
+from metabelief.beliefs.families import ABSENT, Dirichlet, NormalInverseGamma
+from metabelief.beliefs.mixture import Conjugate
 
 _LOG_LEAST, _LOG_MOST = -14.0, 17.0  # concentrations stay between about 1e-6 and 2e7, where losses are finite
 COUNT_FEATURES = 8
@@ -20,11 +20,11 @@ def count_features(count: Tensor) -> Tensor:
 class Head(nn.Module, ABC):
     features: int  # numbers that a token gets
     outputs: int  # numbers that the network gives for each input and component
-    widths: int  # how many of them, the last, set the law's width
+    widths: int  # how many of them, the last, set the distribution's width
 
     @property
     def centred(self) -> Tensor:
-        """[outputs] flags on the outputs that place the law, as opposed to setting its width."""
+        """[outputs] flags on the outputs that place the distribution, as opposed to setting its width."""
         return torch.arange(self.outputs, device=next(self.buffers()).device) < self.outputs - self.widths
 
     def calibrate(self, seen: Tensor) -> None:
@@ -40,11 +40,11 @@ class Head(nn.Module, ABC):
 
     @abstractmethod
     def aim(self, average: Tensor) -> Tensor:
-        """[..., outputs] outputs whose law is centred on `average`."""
+        """[..., outputs] outputs whose distribution is centred on `average`."""
 
     @abstractmethod
-    def law(self, raw: Tensor, seen: Tensor) -> Law:
-        """The law for outputs [tasks, inputs, components, outputs], and a fixed diffuse component after them."""
+    def distribution(self, raw: Tensor, seen: Tensor) -> Conjugate:
+        """For outputs [tasks, inputs, components, outputs]; a fixed diffuse component comes after them."""
 
 
 class CategoricalHead(Head):
@@ -71,14 +71,14 @@ class CategoricalHead(Head):
         logits = average.log()
         return nn.functional.pad(logits - logits.mean(-1, keepdim=True), (0, self.widths))
 
-    def law(self, raw: Tensor, seen: Tensor) -> Law:
+    def distribution(self, raw: Tensor, seen: Tensor) -> Conjugate:
         possible = self.possible[:, None]
         logits = raw[..., :-2] + raw[..., -1:] * (seen[:, :, None] > 0)
         logits = logits.masked_fill(~possible, -1e4)
         total = (2 * raw[..., -2:-1] + 1.5).clamp(_LOG_LEAST, _LOG_MOST)
         logs = (logits - logits.logsumexp(-1, keepdim=True) + total).clamp(min=_LOG_LEAST)
         params = nn.functional.pad(logs.exp().double(), (0, 0, 0, 1), value=0.5)
-        return Law(Dirichlet(), params.masked_fill(~possible, ABSENT))
+        return Conjugate(Dirichlet(), params.masked_fill(~possible, ABSENT))
 
 
 class RealHead(Head):
@@ -116,7 +116,7 @@ class RealHead(Head):
     def aim(self, average: Tensor) -> Tensor:
         return nn.functional.pad(average, (0, self.widths))
 
-    def law(self, raw: Tensor, seen: Tensor) -> Law:
+    def distribution(self, raw: Tensor, seen: Tensor) -> Conjugate:
         raw = raw.double()
         sd, shape, noise = (
             (raw[..., 1:] * raw.new_tensor([1, 3, 1]) + raw.new_tensor([-0.3, 2, -0.3]))
@@ -129,4 +129,4 @@ class RealHead(Head):
         diffuse = raw.new_tensor([0, 1e-3, 1.05, 0.1]).expand(*raw.shape[:2], 1, 4)
         mean, strength, shape, rate = torch.cat([learned, diffuse], 2).unbind(-1)
         params = torch.stack([self.centre + self.spread * mean, strength, shape, rate * self.spread**2], -1)
-        return Law(NormalInverseGamma(), params)
+        return Conjugate(NormalInverseGamma(), params)

@@ -1,4 +1,4 @@
-"""The default network for bandits and MDPs: one token an input, and a mixture of conjugate laws out.
+"""The default network for bandits and MDPs: one token an input, and a mixture of conjugate distributions out.
 
 The transformer proposes components and their prior weights; Bayes' rule, in closed form, then adds each input's
 own counts and reweights the components by their marginal likelihood.
@@ -17,7 +17,7 @@ from metabelief.beliefs.base import Belief
 from metabelief.beliefs.mixture import SURE, Mixture
 from metabelief.beliefs.pooled import InferredBelief
 from metabelief.core.space import Space
-from metabelief.core.tally import Tally
+from metabelief.core.statistics import Statistics
 from metabelief.histories.pooled import contexts, log_uniform_counts, targets
 from metabelief.histories.sampler import Sampler
 from metabelief.model.layers import Block
@@ -56,10 +56,10 @@ class PooledTransformer(Network):
         self.space = space = tabular(space, "tabular")
         self.arms, self.marginal = max(arms, space.actions), marginal
         parts: dict[str, Head] = {}
-        if space.moves > 1:
-            parts["moves"] = CategoricalHead(space.successor.flatten(0, 1) >= 0)
+        if space.branching > 1:
+            parts["transitions"] = CategoricalHead(space.successor.flatten(0, 1) >= 0)
         if space.real or len(space.values) > 1:
-            parts["pays"] = (
+            parts["rewards"] = (
                 RealHead() if space.real else CategoricalHead(torch.ones(1, len(space.values)) > 0)
             )
         if not parts:
@@ -98,10 +98,10 @@ class PooledTransformer(Network):
     def read_outs(self) -> list[Tensor]:
         return [self.read_input.weight, self.read_task.weight]
 
-    def forward(self, tally: Tally) -> Mixture:
-        """The posterior given `tally`."""
-        count = tally.count
-        seen = {name: getattr(tally, name) for name in self.parts}
+    def forward(self, statistics: Statistics) -> Mixture:
+        """The posterior given `statistics`."""
+        count = statistics.count
+        seen = {name: getattr(statistics, name) for name in self.parts}
         features = [count_features(count.minimum(self.most_pulls))]
         features += [part.encode(seen[name]) for name, part in self.parts.items()]
         tokens = self.embed(torch.cat(features, -1).float()) + self.identity
@@ -116,14 +116,23 @@ class PooledTransformer(Network):
             tokens, _ = block(tokens, tried[:, None, None])
         with torch.autocast(tokens.device.type, enabled=False):
             pieces, logits = self._read(self.norm(tokens.float()), seen, count)
-            laws = {
-                name: self.parts[name].law(piece, seen[name])
+            distributions = {
+                name: self.parts[name].distribution(piece, seen[name])
                 for name, piece in zip(seen, pieces, strict=True)
             }
             log_weight = nn.functional.pad(logits.double().log_softmax(-1), (0, 1), value=_LOG_DIFFUSE)
-            nothing = Tally(torch.zeros_like(tally.moves), torch.zeros_like(tally.pays), tally.real)
+            nothing = Statistics(
+                torch.zeros_like(statistics.transitions),
+                torch.zeros_like(statistics.rewards),
+                statistics.real,
+            )
             sure = SURE.to(count.device)
-            return Mixture(log_weight, laws.get("moves", sure), laws.get("pays", sure), nothing).update(tally)
+            return Mixture(
+                log_weight,
+                distributions.get("transitions", sure),
+                distributions.get("rewards", sure),
+                nothing,
+            ).update(statistics)
 
     def _read(self, tokens: Tensor, seen: dict[str, Tensor], count: Tensor) -> tuple[list[Tensor], Tensor]:
         """Each part's outputs [tasks, inputs, components, outputs], and the components' logits."""
@@ -149,11 +158,11 @@ class PooledTransformer(Network):
         """Start the components on simulated tasks that lie far apart, so that no mode of the prior is missed."""
         sampler = Sampler(prior, 512, rng)
         self.most_pulls.fill_(sampler.most_pulls)
-        tally = sampler.block(np.full((sampler.size, self.space.inputs), min(sampler.most_pulls, 1000)))
+        statistics = sampler.block(np.full((sampler.size, self.space.inputs), min(sampler.most_pulls, 1000)))
         for name, part in self.parts.items():
-            part.calibrate(getattr(tally, name))
+            part.calibrate(getattr(statistics, name))
         averages = {
-            name: part.pooled(getattr(tally, name)[:, :, None], torch.ones(1))
+            name: part.pooled(getattr(statistics, name)[:, :, None], torch.ones(1))
             for name, part in self.parts.items()
         }
 
@@ -169,7 +178,9 @@ class PooledTransformer(Network):
         if specific:
             self.own[:] = spread_out(averages, specific).transpose(0, 1).clamp(-5, 5)
 
-    def lessons(self, prior: Prior, size: int, rng: np.random.Generator) -> Iterator[tuple[Tally, Tally]]:
+    def lessons(
+        self, prior: Prior, size: int, rng: np.random.Generator
+    ) -> Iterator[tuple[Statistics, Statistics]]:
         if self.space.exchangeable:
             prior = prior.resized(actions=int(log_uniform_counts(2, self.arms, 1, rng)[0]))
         sampler = Sampler(prior, size * self.lessons_per_draw, rng)
@@ -177,7 +188,7 @@ class PooledTransformer(Network):
         for start in range(0, sampler.size, size):
             yield context[start : start + size], target[start : start + size]
 
-    def loss(self, lesson: tuple[Tally, Tally]) -> Tensor:
+    def loss(self, lesson: tuple[Statistics, Statistics]) -> Tensor:
         context, target = lesson
         posterior = self(context)
         pulls = target.count
@@ -185,9 +196,9 @@ class PooledTransformer(Network):
         objective = surprise.mean()
         # Where no finite mixture fits a long block, its likelihood alone would bend the one-step predictive.
         for name in self.parts:
-            if name == "moves" or not target.real:
-                law, seen = getattr(posterior, name), getattr(context, name)
-                chances = law.family.mixed(posterior.log_weight.exp(), law.params, seen)
+            if name == "transitions" or not target.real:
+                distribution, seen = getattr(posterior, name), getattr(context, name)
+                chances = distribution.family.mixed(posterior.log_weight.exp(), distribution.params, seen)
                 shares = getattr(target, name) / pulls.clamp(min=1)[..., None]
                 objective = objective - self.marginal * (shares * chances.log()).sum() / len(pulls)
         objective = objective / pulls.shape[1] ** 0.5
@@ -198,11 +209,11 @@ class PooledTransformer(Network):
         return InferredBelief.start(tabular(space, "tabular"), tasks, self._infer)
 
     @torch.no_grad()
-    def _infer(self, tally: Tally) -> Mixture:
-        tasks, inputs = tally.count.shape
+    def _infer(self, statistics: Statistics) -> Mixture:
+        tasks, inputs = statistics.count.shape
         step = max(1, _CHUNK // (inputs * (self.components * self.outputs + inputs)))
         return Mixture.join(
-            [self(tally[at : at + step].to(self.device)).to("cpu") for at in range(0, tasks, step)]
+            [self(statistics[at : at + step].to(self.device)).to("cpu") for at in range(0, tasks, step)]
         )
 
 

@@ -23,7 +23,7 @@ _SCORES = torch.linspace(-5, 5, 41, dtype=torch.float64)
 
 
 class RecallBelief(FeatureBelief):
-    """Each action's law is the network's mixture; a Gaussian copula from its regression heads joins them."""
+    """Each action's distribution is the network's mixture; a Gaussian copula from its regression heads joins them."""
 
     def __init__(
         self, network: "RecallNetwork", space: Features, tasks: int | None, history: History
@@ -63,9 +63,16 @@ class RecallBelief(FeatureBelief):
         step = max(
             1, _CHUNK // (self.size * (3 * context.own.values.shape[1] + sum(network.memory.shapes.shape)))
         )
-        law = Marginals.join([network.decode(context, self._recall(part)) for part in action.split(step, 1)])
+        distribution = Marginals.join(
+            [network.decode(context, self._recall(part)) for part in action.split(step, 1)]
+        )
         centre, spread = network.memory.units[:2].tolist()
-        parts = (law.log_weight, centre + spread * law.mean, spread * law.sd, spread * law.noise)
+        parts = (
+            distribution.log_weight,
+            centre + spread * distribution.mean,
+            spread * distribution.sd,
+            spread * distribution.noise,
+        )
         log_weight, mean, sd, noise = (part.cpu() for part in parts)
         return Marginals(log_weight, mean, sd, noise)
 
@@ -111,10 +118,12 @@ def _pooled(history: History, centre: float, spread: float) -> tuple[Tensor, Ten
     return points, moments
 
 
-def _quantiles(law: NormalMixture, scores: Tensor) -> Tensor:
+def _quantiles(distribution: NormalMixture, scores: Tensor) -> Tensor:
     """[tasks, queries, worlds] the values at these standard normal `scores`, interpolated in a table."""
-    values = (law.loc[..., None] + law.scale[..., None] * _SCORES).flatten(-2).sort(-1).values
-    chances = law.cdf(values.movedim(-1, 0)).movedim(0, -1).clamp(1e-12, 1 - 1e-12)
+    values = (
+        (distribution.loc[..., None] + distribution.scale[..., None] * _SCORES).flatten(-2).sort(-1).values
+    )
+    chances = distribution.cdf(values.movedim(-1, 0)).movedim(0, -1).clamp(1e-12, 1 - 1e-12)
     knots = torch.special.ndtri(chances).contiguous()
     upper = torch.searchsorted(knots, scores.contiguous()).clamp(1, knots.shape[-1] - 1)
     low, high = knots.gather(-1, upper - 1), knots.gather(-1, upper)

@@ -198,10 +198,12 @@ class RecallNetwork(Network):
         with torch.autocast(lesson.truth.device.type, enabled=False):
             context = self.encode(lesson.table[lesson.tried], lesson.moments, lesson.usable)
             marginals = self.decode(context, lesson.table[lesson.asked])
-            law, truth = marginals.value(), lesson.truth
+            distribution, truth = marginals.value(), lesson.truth
             best = context.own.best * (context.own.n > 0)
-            density = law.log_prob(truth)
-            below = law.log_weight + torch.special.log_ndtr((best - law.loc) / law.scale)
+            density = distribution.log_prob(truth)
+            below = distribution.log_weight + torch.special.log_ndtr(
+                (best - distribution.loc) / distribution.scale
+            )
             censored = torch.where(truth > best[..., 0], density, below.logsumexp(-1))  # a proper score too
             noise_error = ((lesson.noise + 1e-9) / marginals.noise[:, 0, 0]).log()
             return -(density + _TAIL * censored).mean() + 0.1 * (noise_error**2 + 1).sqrt().mean()

@@ -42,7 +42,7 @@ class Layer:
     def width(self) -> int:
         """Roughly how many numbers one node takes."""
         space = self.belief.space
-        return space.inputs * (space.moves + (4 if space.real else len(space.values)))
+        return space.inputs * (space.branching + (4 if space.real else len(space.values)))
 
     def fingerprints(self) -> np.ndarray:
         """[nodes] 64 bits that are equal where hyper-states are."""
@@ -91,41 +91,49 @@ def branch(layer: Layer, rules: Rules, step: int, wanted: np.ndarray | None = No
     wanted = rules.allowed[layer.state] if wanted is None else wanted
     found = []
     for first, piece in layer.pieces():
-        chance, pay = _outcomes(piece)
+        chance, unknown_reward = _outcomes(piece)
         ended = rules.terminal[piece.state]
         chance[ended] = 0
         chance[ended, :, 0, 0] = 1
         chance *= wanted[first : first + len(piece), :, None, None]
-        node, action, move, outcome = place = np.nonzero(chance)
-        found.append((node + first, action, move, pay[node, action, outcome], chance[place]))
-    parent, action, move, pay, chance = (np.concatenate(column) for column in zip(*found, strict=True))
+        node, action, transition, outcome = place = np.nonzero(chance)
+        found.append((node + first, action, transition, unknown_reward[node, action, outcome], chance[place]))
+    parent, action, transition, unknown_reward, chance = (
+        np.concatenate(column) for column in zip(*found, strict=True)
+    )
     state = layer.state[parent]
     row, live = state * space.actions + action, ~rules.terminal[state]
-    reached = np.where(live, rules.successor[row, move], state)
-    columns = (state, action, (space.payoff.numpy()[state, action, move] + pay) * live, reached, live * 1.0)
+    reached = np.where(live, rules.successor[row, transition], state)
+    columns = (
+        state,
+        action,
+        (space.payoff.numpy()[state, action, transition] + unknown_reward) * live,
+        reached,
+        live * 1.0,
+    )
     seen = History(*(torch.from_numpy(column)[:, None] for column in columns))
-    reward = (rules.payoff[row, move] + rules.pay_share * pay) * live
+    reward = (rules.payoff[row, transition] + rules.unknown_share * unknown_reward) * live
     following = np.full_like(reached, rules.start) if rules.resets_after(step) else reached
     return Branches(parent, action, chance, reward, seen, following)
 
 
 def _outcomes(layer: Layer) -> tuple[np.ndarray, np.ndarray]:
-    """Chances, [nodes, actions, moves, pays], and the pays' values, [nodes, actions, pays]."""
+    """Chances, [nodes, actions, successors, reward values], and the values, [nodes, actions, reward values]."""
     space = layer.belief.space
     action = torch.arange(space.actions).expand(len(layer), -1)
     state = torch.from_numpy(layer.state)[:, None].expand_as(action)
     forecast = layer.belief.forecast(state, action)
     if space.real:
-        law, (score, weight) = (
-            student_mixture(forecast.weight, *forecast.pays.unbind(-1)),
+        distribution, (score, weight) = (
+            student_mixture(forecast.weight, *forecast.rewards.unbind(-1)),
             roots_hermitenorm(_REAL_OUTCOMES),
         )
-        pay = law.mean.numpy()[..., None] + law.stddev.numpy()[..., None] * score
-        chance = forecast.move_probs().numpy()[..., None] * weight / weight.sum()
+        unknown_reward = distribution.mean.numpy()[..., None] + distribution.stddev.numpy()[..., None] * score
+        chance = forecast.transition_probs().numpy()[..., None] * weight / weight.sum()
     else:
-        pay = np.broadcast_to(space.values.numpy(), (*action.shape, len(space.values)))
+        unknown_reward = np.broadcast_to(space.values.numpy(), (*action.shape, len(space.values)))
         chance = forecast.outcome_probs().numpy()
-    return chance * (space.successor[state, action] >= 0).numpy()[..., None], pay
+    return chance * (space.successor[state, action] >= 0).numpy()[..., None], unknown_reward
 
 
 def children(layer: Layer, branches: Branches, index: np.ndarray) -> Layer:
@@ -141,10 +149,10 @@ def child_fingerprints(layer: Layer, branches: Branches) -> np.ndarray:
     )
 
 
-def link(layer: Layer, branches: Branches, rules: Rules, child: np.ndarray, *, paid: bool = True) -> Links:
+def link(layer: Layer, branches: Branches, rules: Rules, child: np.ndarray, *, earned: bool = True) -> Links:
     allowed = rules.allowed[layer.state]
     slot = branches.parent * allowed.shape[1] + branches.action
-    immediate = np.bincount(slot, branches.chance * branches.reward * paid, allowed.size).reshape(
+    immediate = np.bincount(slot, branches.chance * branches.reward * earned, allowed.size).reshape(
         allowed.shape
     )
     return Links(np.where(allowed, immediate, -np.inf), slot, branches.chance, child)
@@ -157,7 +165,7 @@ def expectimax(
     depth: int,
     leaf: Callable[[Layer], np.ndarray] | None,
     *,
-    paid: bool,
+    earned: bool,
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each of `depth` steps, its nodes' fingerprints and action values; sorted, but for the roots.
 
@@ -167,20 +175,20 @@ def expectimax(
     for now in range(step, step + depth):
         branches = branch(layer, rules, now)
         if leaf is None and now == step + depth - 1:
-            links.append(link(layer, branches, rules, np.zeros_like(branches.parent), paid=paid))
+            links.append(link(layer, branches, rules, np.zeros_like(branches.parent), earned=earned))
             break
         budget.spend(layer, len(branches.parent))
         distinct, first, child = np.unique(
             child_fingerprints(layer, branches), return_index=True, return_inverse=True
         )
-        links.append(link(layer, branches, rules, child, paid=paid))
+        links.append(link(layer, branches, rules, child, earned=earned))
         budget.hold(layer, len(first))
         layer = children(layer, branches, first)
         prints.append(distinct)
     value = np.zeros(1) if leaf is None else np.concatenate([leaf(piece) for _, piece in layer.pieces()])
     tables = []
     while links:
-        tables.append(links.pop().action_values(value, rules.discount if paid else 1.0))
+        tables.append(links.pop().action_values(value, rules.discount if earned else 1.0))
         value = tables[-1].max(-1)
     return list(zip(prints, reversed(tables), strict=False))
 
@@ -198,7 +206,7 @@ class Budget:
         """Refuse a layer of `nodes` hyper-states like those of `layer`."""
         space = layer.belief.space
         check_limit(
-            "table entries", nodes * space.inputs * space.moves, f"Too many hyper-states. {self.advice}"
+            "table entries", nodes * space.inputs * space.branching, f"Too many hyper-states. {self.advice}"
         )
 
     def spend(self, layer: Layer, branches: int) -> None:

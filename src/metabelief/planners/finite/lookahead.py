@@ -8,7 +8,7 @@ from pydantic import PositiveInt
 
 from metabelief.core.problem import Problem
 from metabelief.core.rules import Rules
-from metabelief.planners.agent import Turn, ValuePlanner
+from metabelief.planners.agent import Decision, ValuePlanner
 from metabelief.planners.finite.hyper_states import Layer, expectimax
 from metabelief.planners.finite.solve import known, solve
 
@@ -21,23 +21,26 @@ class Lookahead(ValuePlanner):
 
     depth: PositiveInt = 2
 
-    def check(self, turn: Turn) -> None:
-        self.need(turn, single_pulls=True)
+    def check(self, decision: Decision) -> None:
+        self.need(decision, single_pulls=True)
 
-    def values(self, turn: Turn) -> np.ndarray:
-        problem, layer = turn.problem, Layer.of(turn.belief, turn.state)
-        depth = min(self.depth, problem.horizon - turn.step)
+    def values(self, decision: Decision) -> np.ndarray:
+        problem, layer = decision.problem, Layer.of(decision.belief, decision.state)
+        depth = min(self.depth, problem.horizon - decision.step)
         _, first, root = np.unique(layer.fingerprints(), return_index=True, return_inverse=True)
-        values, done, together = [], 0, turn.memory.get("roots together", 1)
+        values, done, together = [], 0, decision.memory.get("roots together", 1)
         while done < len(first):
             roots = layer[first[done : done + together]]
-            tables = search(roots, problem, turn.rules, turn.step, depth)
+            tables = search(roots, problem, decision.rules, decision.step, depth)
             values.append(tables[0][1])
             entries = (
-                sum(table.size for _, table in tables) * layer.width * layer.width / turn.belief.space.inputs
+                sum(table.size for _, table in tables)
+                * layer.width
+                * layer.width
+                / decision.belief.space.inputs
             )
             done, together = done + len(roots), max(1, int(_ENTRIES * len(roots) / entries))
-        turn.memory["roots together"] = together
+        decision.memory["roots together"] = together
         return np.concatenate(values)[root]
 
 
@@ -45,10 +48,10 @@ def search(
     roots: Layer, problem: Problem, rules: Rules, step: int, depth: int
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """`expectimax`, with the rewards and leaves that the problem's objective calls for."""
-    paid = problem.objective == "total"
+    earned = problem.objective == "total"
     leaf = partial(settled_value, problem=problem, rules=rules, step=step + depth)
     return expectimax(
-        roots, rules, step, depth, None if paid and step + depth == rules.horizon else leaf, paid=paid
+        roots, rules, step, depth, None if earned and step + depth == rules.horizon else leaf, earned=earned
     )
 
 

@@ -14,7 +14,7 @@ _FORGOTTEN = 1e-3  # a discount below which the horizon, and so the values start
 
 
 class Known(NamedTuple):
-    chance: np.ndarray  # [worlds, inputs, moves]
+    chance: np.ndarray  # [worlds, inputs, successors]
     reward: np.ndarray  # [worlds, inputs] expected
 
 
@@ -29,9 +29,9 @@ class Solution(NamedTuple):
 
 def known(worlds: Worlds, rules: Rules) -> Known:
     """Worlds with any leading axes, flattened."""
-    chance = np.require(worlds.moves.numpy().reshape(-1, *rules.payoff.shape), np.float64, ["C", "W"])
-    pay = worlds.mean_pay.numpy().reshape(len(chance), -1)
-    return Known(chance, expected_payoff(chance, rules) + rules.pay_share * pay)
+    chance = np.require(worlds.transitions.numpy().reshape(-1, *rules.payoff.shape), np.float64, ["C", "W"])
+    reward = worlds.mean_unknown_reward.numpy().reshape(len(chance), -1)
+    return Known(chance, expected_payoff(chance, rules) + rules.unknown_share * reward)
 
 
 def expected_payoff(chance: np.ndarray, rules: Rules) -> np.ndarray:
@@ -84,9 +84,13 @@ def induct(
     aheads: np.ndarray,
     qs: np.ndarray,
 ) -> None:
-    (states, actions), (inputs, moves), discount = rules.allowed.shape, rules.payoff.shape, rules.discount
+    (states, actions), (inputs, transitions), discount = (
+        rules.allowed.shape,
+        rules.payoff.shape,
+        rules.discount,
+    )
     floor, first = np.zeros(inputs), np.zeros(inputs + 1, np.uint64)
-    target, excess = np.empty(inputs * moves, np.uint32), np.empty(inputs * moves)
+    target, excess = np.empty(inputs * transitions, np.uint32), np.empty(inputs * transitions)
     fresh, layers = np.empty(states), qs.shape[1]
     allowed, terminal = rules.allowed, rules.terminal
     one_episode, ends = step // rules.episode == (end - 1) // rules.episode, terminal.any()
@@ -140,11 +144,11 @@ def _compress(
         least = 0.0
         if rules.dense:
             least = chance[row, 0]
-            for move in range(chance.shape[1]):
-                if chance[row, move] < least:
-                    least = chance[row, move]
-        for move in range(chance.shape[1]):
-            if chance[row, move] > least:
-                target[entry], excess[entry] = successor[row, move], chance[row, move] - least
+            for transition in range(chance.shape[1]):
+                if chance[row, transition] < least:
+                    least = chance[row, transition]
+        for transition in range(chance.shape[1]):
+            if chance[row, transition] > least:
+                target[entry], excess[entry] = successor[row, transition], chance[row, transition] - least
                 entry += 1
         floor[row], first[row + 1] = least, entry

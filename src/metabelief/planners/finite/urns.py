@@ -1,7 +1,7 @@
 """A belief's mixture as Pólya urns: the one form in which compiled planners read any belief.
 
 Given its component, an input's next outcome is a fresh draw from `chance`, or with odds n : strength a repeat
-of one of the n outcomes imagined so far. That is exact for Dirichlets and for known laws. Other families keep
+of one of the n outcomes imagined so far. That is exact for Dirichlets and for known distributions. Other families keep
 their predictive, and the size of their first update.
 """
 
@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metabelief.beliefs.laws import CERTAIN, Dirichlet, Family, Known, NormalInverseGamma
-from metabelief.beliefs.mixture import Law, Mixture
+from metabelief.beliefs.families import CERTAIN, Dirichlet, Family, Known, NormalInverseGamma
+from metabelief.beliefs.mixture import Conjugate, Mixture
 from metabelief.core.compiled import compiled
 from metabelief.core.rules import Rules
 from metabelief.planners.finite import solve
@@ -23,10 +23,12 @@ _NEGLIGIBLE = 1e-14  # a component's weight
 
 class Urns(NamedTuple):
     weight: np.ndarray  # [tasks, components]
-    move: np.ndarray  # [tasks or 1, inputs or 1, components or 1, moves] chances
-    move_strength: np.ndarray  # as `move`, without its last axis
-    pay: np.ndarray  # [tasks or 1, inputs or 1, components or 1, pays] chances; if real, (mean, noise sd)
-    pay_strength: np.ndarray
+    transition: np.ndarray  # [tasks or 1, inputs or 1, components or 1, successors] chances
+    transition_strength: np.ndarray  # as `move`, without its last axis
+    reward: (
+        np.ndarray
+    )  # [tasks or 1, inputs or 1, components or 1, reward values] chances; if real, (mean, noise sd)
+    reward_strength: np.ndarray
 
 
 class Moments(NamedTuple):
@@ -38,36 +40,40 @@ class Moments(NamedTuple):
 
 
 class UrnReader:
-    """Reads one mixture after another. Where the prior's laws stay, only the inputs with news cost time."""
+    """Reads one mixture after another. Where the prior's distributions stay, only the inputs with news cost time."""
 
     def __init__(self) -> None:
         self._last: dict[str, tuple[Tensor, np.ndarray, np.ndarray, np.ndarray]] = {}
 
     def read(self, mixture: Mixture) -> Urns:
-        moves = self._part("moves", mixture.moves, mixture.tally.moves)
-        pays = self._part("pays", mixture.pays, mixture.tally.pays)
-        return Urns(np.ascontiguousarray(np.exp(mixture.log_weight.numpy())), *moves, *pays)
+        transitions = self._part("transitions", mixture.transitions, mixture.statistics.transitions)
+        rewards = self._part("rewards", mixture.rewards, mixture.statistics.rewards)
+        return Urns(np.ascontiguousarray(np.exp(mixture.log_weight.numpy())), *transitions, *rewards)
 
-    def _part(self, name: str, law: Law, seen: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    def _part(self, name: str, distribution: Conjugate, seen: Tensor) -> tuple[np.ndarray, np.ndarray]:
         last = self._last.get(name)
-        if last and last[0] is law.params and isinstance(law.family, Known):
+        if last and last[0] is distribution.params and isinstance(distribution.family, Known):
             return last[2:]
         counts = seen.contiguous().numpy()
-        if last is None or last[0] is not law.params or last[1].shape != counts.shape:
-            params = law.family.condition(law.params, seen[:, :, None])
+        if last is None or last[0] is not distribution.params or last[1].shape != counts.shape:
+            params = distribution.family.condition(distribution.params, seen[:, :, None])
             chance, strength = (
-                np.require(part.numpy(), np.float64, ["C", "W"]) for part in _urn(law.family, params)
+                np.require(part.numpy(), np.float64, ["C", "W"]) for part in _urn(distribution.family, params)
             )
         else:
             _, before, chance, strength = last
             task, row = _changed(before, counts)
             if len(task):
-                prior = np.broadcast_to(law.params.numpy(), (*counts.shape[:2], *law.params.shape[2:]))
-                params = law.family.condition(
+                prior = np.broadcast_to(
+                    distribution.params.numpy(), (*counts.shape[:2], *distribution.params.shape[2:])
+                )
+                params = distribution.family.condition(
                     *map(torch.from_numpy, (prior[task, row], counts[task, row, None]))
                 )
-                chance[task, row], strength[task, row] = (part.numpy() for part in _urn(law.family, params))
-        self._last[name] = (law.params, counts, chance, strength)
+                chance[task, row], strength[task, row] = (
+                    part.numpy() for part in _urn(distribution.family, params)
+                )
+        self._last[name] = (distribution.params, counts, chance, strength)
         return chance, strength
 
 
@@ -115,13 +121,13 @@ def _changed(before: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndar
 @compiled
 def of_task(urns: Urns, task: int) -> Urns:
     """One task's urns, still with a leading axis."""
-    moves, pays = min(task, len(urns.move) - 1), min(task, len(urns.pay) - 1)
+    transitions, rewards = min(task, len(urns.transition) - 1), min(task, len(urns.reward) - 1)
     return Urns(
         urns.weight[task : task + 1],
-        urns.move[moves : moves + 1],
-        urns.move_strength[moves : moves + 1],
-        urns.pay[pays : pays + 1],
-        urns.pay_strength[pays : pays + 1],
+        urns.transition[transitions : transitions + 1],
+        urns.transition_strength[transitions : transitions + 1],
+        urns.reward[rewards : rewards + 1],
+        urns.reward_strength[rewards : rewards + 1],
     )
 
 
@@ -132,16 +138,16 @@ def place(table: np.ndarray, task: int, row: int, component: int) -> tuple[int, 
 
 
 @compiled
-def pay_moments(rules: Rules, pay: np.ndarray, strength: float) -> tuple[float, float]:
+def reward_moments(rules: Rules, reward: np.ndarray, strength: float) -> tuple[float, float]:
     """The mean and variance of one urn's next pay."""
     if rules.real:
-        return rules.pay_share * pay[0], rules.pay_share * pay[1] ** 2 * (1 + 1 / strength)
+        return rules.unknown_share * reward[0], rules.unknown_share * reward[1] ** 2 * (1 + 1 / strength)
     mean = variance = 0.0
-    for entry in range(len(pay)):
-        mean += pay[entry] * rules.values[entry]
-    for entry in range(len(pay)):
-        variance += pay[entry] * (rules.values[entry] - mean) ** 2
-    return rules.pay_share * mean, rules.pay_share * variance
+    for entry in range(len(reward)):
+        mean += reward[entry] * rules.values[entry]
+    for entry in range(len(reward)):
+        variance += reward[entry] * (rules.values[entry] - mean) ** 2
+    return rules.unknown_share * mean, rules.unknown_share * variance
 
 
 def moments(urns: Urns, rules: Rules, ahead: np.ndarray | None = None) -> Moments:
@@ -154,31 +160,34 @@ def moments(urns: Urns, rules: Rules, ahead: np.ndarray | None = None) -> Moment
 
 @compiled
 def _moments(urns: Urns, rules: Rules, ahead: np.ndarray, table: np.ndarray) -> None:
-    (inputs, moves), chance = rules.payoff.shape, urns.move
-    worth = np.empty(moves)
+    (inputs, transitions), chance = rules.payoff.shape, urns.transition
+    worth = np.empty(transitions)
     for task in range(len(ahead)):
         for row in range(inputs):
-            for move in range(moves):
-                worth[move] = (
-                    rules.payoff[row, move] + rules.discount * ahead[task, rules.successor[row, move]]
+            for transition in range(transitions):
+                worth[transition] = (
+                    rules.payoff[row, transition]
+                    + rules.discount * ahead[task, rules.successor[row, transition]]
                 )
             for component in range(urns.weight.shape[1]):
                 if urns.weight[task, component] < _NEGLIGIBLE:
                     continue
                 t, r, c = place(chance, task, row, component)
                 first = second = 0.0
-                for move in range(moves):
-                    gap = worth[move] - worth[0]
-                    first += chance[t, r, c, move] * gap
-                    second += chance[t, r, c, move] * gap * gap
+                for transition in range(transitions):
+                    gap = worth[transition] - worth[0]
+                    first += chance[t, r, c, transition] * gap
+                    second += chance[t, r, c, transition] * gap * gap
                 variance = max(second - first * first, 0.0)
-                doubt = variance / (urns.move_strength[t, r, c] + 1)
-                t, r, c = place(urns.pay, task, row, component)
-                pay, pay_variance = pay_moments(rules, urns.pay[t, r, c], urns.pay_strength[t, r, c])
-                doubt += pay_variance / (urns.pay_strength[t, r, c] + 1)
-                table[0, task, row, component] = worth[0] + first + pay
+                doubt = variance / (urns.transition_strength[t, r, c] + 1)
+                t, r, c = place(urns.reward, task, row, component)
+                reward, reward_variance = reward_moments(
+                    rules, urns.reward[t, r, c], urns.reward_strength[t, r, c]
+                )
+                doubt += reward_variance / (urns.reward_strength[t, r, c] + 1)
+                table[0, task, row, component] = worth[0] + first + reward
                 table[1, task, row, component] = doubt
-                table[2, task, row, component] = variance + pay_variance - doubt
+                table[2, task, row, component] = variance + reward_variance - doubt
 
 
 def average(urns: Urns, table: np.ndarray) -> np.ndarray:
@@ -192,6 +201,6 @@ def mean_world(urns: Urns, rules: Rules) -> solve.Known:
         shape = (len(urns.weight), len(rules.payoff), table.shape[-1])
         return mean if mean.shape == shape else np.array(np.broadcast_to(mean, shape), order="C")
 
-    chance, pay = mixed(urns.move), mixed(urns.pay)
-    pay = pay[..., 0] if rules.real else pay @ rules.values
-    return solve.Known(chance, solve.expected_payoff(chance, rules) + rules.pay_share * pay)
+    chance, reward = mixed(urns.transition), mixed(urns.reward)
+    reward = reward[..., 0] if rules.real else reward @ rules.values
+    return solve.Known(chance, solve.expected_payoff(chance, rules) + rules.unknown_share * reward)

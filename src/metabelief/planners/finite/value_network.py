@@ -14,7 +14,7 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from metabelief.core.seeds import choose
-from metabelief.planners.agent import OfflinePlanner, Turn
+from metabelief.planners.agent import Decision, OfflinePlanner
 from metabelief.planners.finite.hyper_states import Branches, Layer, Links, branch, children, link
 from metabelief.planners.finite.solve import solve
 from metabelief.planners.finite.urns import UrnReader, average, mean_world, moments
@@ -71,20 +71,24 @@ class ValueNetwork(OfflinePlanner):
     runs: PositiveInt = 512
     width: PositiveInt = 64
 
-    def check(self, turn: Turn) -> None:
-        self.need(turn, total=True, single_pulls=True)
+    def check(self, decision: Decision) -> None:
+        self.need(decision, total=True, single_pulls=True)
 
-    def values(self, turn: Turn) -> np.ndarray:
-        _, links, after = _expand(Layer.of(turn.belief, turn.state), turn, turn.step)
-        return links.action_values(self.worked_out(turn).value(after), turn.rules.discount)
+    def values(self, decision: Decision) -> np.ndarray:
+        _, links, after = _expand(Layer.of(decision.belief, decision.state), decision, decision.step)
+        return links.action_values(self.worked_out(decision).value(after), decision.rules.discount)
 
-    def work_out(self, turn: Turn) -> Network:
-        roots, steps, rng = Layer.of(turn.belief, turn.state), turn.rules.horizon - turn.step, turn.rng
-        space, features = (
-            turn.belief.space,
-            _describe(roots[np.zeros(1, int)], turn, turn.step).features.shape[1],
+    def work_out(self, decision: Decision) -> Network:
+        roots, steps, rng = (
+            Layer.of(decision.belief, decision.state),
+            decision.rules.horizon - decision.step,
+            decision.rng,
         )
-        outcomes = space.actions * space.moves * (7 if space.real else len(space.values))
+        space, features = (
+            decision.belief.space,
+            _describe(roots[np.zeros(1, int)], decision, decision.step).features.shape[1],
+        )
+        outcomes = space.actions * space.branching * (7 if space.real else len(space.values))
         runs = min(self.runs, _ENTRIES // (steps * outcomes * features))
         if runs < min(self.runs, _FEWEST_RUNS):
             self.refuse(
@@ -96,32 +100,35 @@ class ValueNetwork(OfflinePlanner):
         for done in range(self.rounds * _SWEEPS if steps > 1 else 0):
             if done % _SWEEPS == 0:
                 starts = roots[rng.integers(len(roots), size=runs)]
-                first, imagined = _describe(starts, turn, turn.step), _imagine(starts, turn, network)
+                first, imagined = (
+                    _describe(starts, decision, decision.step),
+                    _imagine(starts, decision, network),
+                )
             optimiser.param_groups[0]["lr"] = _RATE * (1 - done / (self.rounds * _SWEEPS))
-            nodes, target = _targets(first, imagined, network, turn.rules.discount)
+            nodes, target = _targets(first, imagined, network, decision.rules.discount)
             _fit(network, optimiser, nodes, target, rng)
         return network
 
 
-def _expand(layer: Layer, turn: Turn, step: int) -> tuple[Branches, Links, Described]:
-    branches = branch(layer, turn.rules, step)
+def _expand(layer: Layer, decision: Decision, step: int) -> tuple[Branches, Links, Described]:
+    branches = branch(layer, decision.rules, step)
     every = np.arange(len(branches.parent))
     return (
         branches,
-        link(layer, branches, turn.rules, every),
-        _describe(children(layer, branches, every), turn, step + 1),
+        link(layer, branches, decision.rules, every),
+        _describe(children(layer, branches, every), decision, step + 1),
     )
 
 
-def _imagine(layer: Layer, turn: Turn, network: Network) -> list[Step]:
+def _imagine(layer: Layer, decision: Decision, network: Network) -> list[Step]:
     steps = []
-    for step in range(turn.step, turn.rules.horizon):
-        branches, links, after = _expand(layer, turn, step)
-        values = links.action_values(network.value(after), turn.rules.discount)
-        wander = turn.rng.random(len(layer)) < _WANDER
-        action = np.where(wander, choose(np.isfinite(values), turn.rng), values.argmax(-1))
+    for step in range(decision.step, decision.rules.horizon):
+        branches, links, after = _expand(layer, decision, step)
+        values = links.action_values(network.value(after), decision.rules.discount)
+        wander = decision.rng.random(len(layer)) < _WANDER
+        action = np.where(wander, choose(np.isfinite(values), decision.rng), values.argmax(-1))
         # The branch that is first to ring, each at a rate equal to its chance, is a fair draw.
-        rings = turn.rng.standard_exponential(len(branches.parent)) / branches.chance
+        rings = decision.rng.standard_exponential(len(branches.parent)) / branches.chance
         order = np.lexsort((rings, branches.action != action[branches.parent], branches.parent))
         taken = order[np.searchsorted(branches.parent[order], np.arange(len(layer)))]
         steps.append(Step(links, after, taken))
@@ -165,8 +172,8 @@ def _fit(
             optimiser.step()
 
 
-def _describe(layer: Layer, turn: Turn, step: int) -> Described:
-    return _join([_describe_piece(piece, turn, step) for _, piece in layer.pieces()])
+def _describe(layer: Layer, decision: Decision, step: int) -> Described:
+    return _join([_describe_piece(piece, decision, step) for _, piece in layer.pieces()])
 
 
 def _join(parts: list[Described]) -> Described:
@@ -174,9 +181,9 @@ def _join(parts: list[Described]) -> Described:
     return Described(torch.cat(features), np.concatenate(settled), np.concatenate(scale))
 
 
-def _describe_piece(layer: Layer, turn: Turn, step: int) -> Described:
+def _describe_piece(layer: Layer, decision: Decision, step: int) -> Described:
     """For each input: how far it trails its state's best, how unsure that is, and how fast it can be learned."""
-    rules, space, left = turn.rules, turn.belief.space, turn.problem.weight(step)
+    rules, space, left = decision.rules, decision.belief.space, decision.problem.weight(step)
     urns = UrnReader().read(layer.belief.mixture)
     solution = solve(
         mean_world(urns, rules), rules, min(step, rules.horizon - 1), end=rules.horizon, tolerance=1e-7
@@ -191,10 +198,10 @@ def _describe_piece(layer: Layer, turn: Turn, step: int) -> Described:
     )
     rate = sd**2 / (sd**2 + noise.clip(max=1e100) ** 2 + 1e-300)
     columns = np.stack([sd - 1, 2 / (1 + gap) - 1, np.tanh(gap / 2), np.log1p(rate * left) - 1, 3 * rate], -1)
-    if space.exchangeable and rules.allowed.all() and rules.pay_share:
+    if space.exchangeable and rules.allowed.all() and rules.unknown_share:
         columns = np.take_along_axis(columns, np.lexsort((-sd, gap))[..., None], 1)
     level = np.zeros((len(layer), 1))
-    if turn.bandit and np.ptp(rules.values) > 0:  # near the rewards' bounds, the posterior is skewed
+    if decision.bandit and np.ptp(rules.values) > 0:  # near the rewards' bounds, the posterior is skewed
         level += (
             (
                 average(urns, parts.mean).max(-1, keepdims=True)
@@ -207,7 +214,7 @@ def _describe_piece(layer: Layer, turn: Turn, step: int) -> Described:
     clock = [
         math.log1p(left) / 2 - 1,
         2 / max(left, 1),
-        step % rules.episode / rules.episode * bool(turn.problem.episode),
+        step % rules.episode / rules.episode * bool(decision.problem.episode),
     ]
     here = layer.state[:, None] == np.arange(space.states)
     features = np.hstack([columns.reshape(len(layer), -1), level, np.tile(clock, (len(layer), 1)), here])

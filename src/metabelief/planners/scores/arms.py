@@ -117,18 +117,20 @@ class BanditArms(Arms):
             slopes = self.slopes(1)
             return np.full((*slopes.shape[:2], 2), 0.5), np.stack([-slopes, slopes], 2)
         urns, rules, arm = self.urns, self.rules, np.arange(len(self.open))
-        outcomes = urns.move.shape[-1] * urns.pay.shape[-1]
+        outcomes = urns.transition.shape[-1] * urns.reward.shape[-1]
         check_limit(
             "world entries", self.belief.size * len(arm) ** 2 * outcomes, "Use fewer tasks at a time."
         )
-        move, move_strength, pay, pay_strength = (
+        transition, transition_strength, reward, reward_strength = (
             part if part.shape[1] == 1 else part[:, self.open] for part in urns[1:]
         )
-        payoff, values = rules.payoff[self.open][:, None], rules.pay_share * rules.values
-        joint = urns.weight[:, None, :, None, None] * move[..., None] * pay[..., None, :]
-        by_move = (payoff - (move * payoff).sum(-1, keepdims=True)) / (move_strength[..., None] + 1)
-        by_pay = (values - (pay @ values)[..., None]) / (pay_strength[..., None] + 1)
-        own = joint * (by_move[..., None] + by_pay[..., None, :])
+        payoff, values = rules.payoff[self.open][:, None], rules.unknown_share * rules.values
+        joint = urns.weight[:, None, :, None, None] * transition[..., None] * reward[..., None, :]
+        by_transition = (payoff - (transition * payoff).sum(-1, keepdims=True)) / (
+            transition_strength[..., None] + 1
+        )
+        by_reward = (values - (reward @ values)[..., None]) / (reward_strength[..., None] + 1)
+        own = joint * (by_transition[..., None] + by_reward[..., None, :])
         joint = np.broadcast_to(joint, own.shape).reshape(*own.shape[:3], outcomes)
         shift = np.einsum(
             "taco,tjc->taoj", joint, self.parts.mean - self.mixture_mean[..., None], optimize=True

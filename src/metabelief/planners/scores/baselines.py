@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from metabelief.core.problem import Problem
-from metabelief.planners.agent import OneStep, Turn
+from metabelief.planners.agent import Decision, OneStep
 from metabelief.planners.finite.solve import known
 from metabelief.planners.scores.arms import Arms
 
@@ -17,8 +17,8 @@ class Random(OneStep):
     def score(self, arms: Arms, problem: Problem, step: int, rng: np.random.Generator) -> np.ndarray:
         return rng.random(arms.mean.shape)
 
-    def values(self, turn: Turn) -> np.ndarray:
-        return np.zeros((turn.belief.size, turn.belief.space.actions))
+    def values(self, decision: Decision) -> np.ndarray:
+        return np.zeros((decision.belief.size, decision.belief.space.actions))
 
 
 @dataclass(frozen=True)
@@ -28,5 +28,5 @@ class Greedy(OneStep):
     def score(self, arms: Arms, problem: Problem, step: int, rng: np.random.Generator) -> np.ndarray:
         return arms.mean
 
-    def mdp_values(self, turn: Turn) -> np.ndarray:
-        return turn.solve("mean", known(turn.belief.mean_world(), turn.rules)).at(turn.state)
+    def mdp_values(self, decision: Decision) -> np.ndarray:
+        return decision.solve("mean", known(decision.belief.mean_world(), decision.rules)).at(decision.state)

@@ -78,7 +78,7 @@ class Epig(PointRule):
 def label_information(first: Tensor, second: Tensor, correlation: Tensor) -> Tensor:
     """[tasks, first, second] the mutual information of two labels, from their Dirichlets' concentrations.
 
-    The labels' joint law is the product of the marginals plus the covariance of the two probability vectors,
+    The labels' joint distribution is the product of the marginals plus the covariance of the two probability vectors,
     taken to be linear in `correlation`. That is exact at 0, and for an item with itself.
     """
     sides = []

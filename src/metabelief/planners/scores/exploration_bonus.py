@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import NonNegativeFloat
 
-from metabelief.planners.agent import Turn, ValuePlanner
+from metabelief.planners.agent import Decision, ValuePlanner
 from metabelief.planners.finite.solve import Known, Solution
 from metabelief.planners.finite.urns import Moments, average, mean_world, moments
 
@@ -36,20 +36,20 @@ class ExplorationBonus(ValuePlanner):
 
     scale: NonNegativeFloat = SCALE
 
-    def check(self, turn: Turn) -> None:
-        self.need(turn, total=True)
+    def check(self, decision: Decision) -> None:
+        self.need(decision, total=True)
 
-    def values(self, turn: Turn) -> np.ndarray:
-        return turn.solve("hopeful", optimism(turn, self.scale).hopeful).at(turn.state)
+    def values(self, decision: Decision) -> np.ndarray:
+        return decision.solve("hopeful", optimism(decision, self.scale).hopeful).at(decision.state)
 
 
-def optimism(turn: Turn, scale: float) -> Optimism:
-    urns = turn.urns
-    world = mean_world(urns, turn.rules)
-    plain = turn.solve("mean", world)
-    parts = moments(urns, turn.rules, plain.ahead)
+def optimism(decision: Decision, scale: float) -> Optimism:
+    urns = decision.urns
+    world = mean_world(urns, decision.rules)
+    plain = decision.solve("mean", world)
+    parts = moments(urns, decision.rules, plain.ahead)
     doubt = average(urns, parts.doubt + (parts.mean - average(urns, parts.mean)[..., None]) ** 2)
-    spread = doubt + average(urns, parts.noise) / turn.problem.block
+    spread = doubt + average(urns, parts.noise) / decision.problem.block
     rate = np.divide(doubt, spread, out=np.zeros_like(doubt), where=spread > 0)
-    bonus = scale * math.log(turn.problem.weight(turn.step)) * rate * np.sqrt(spread)
+    bonus = scale * math.log(decision.problem.weight(decision.step)) * rate * np.sqrt(spread)
     return Optimism(world, plain, parts, rate, bonus)

@@ -10,11 +10,15 @@ import torch
 from metabelief.beliefs.features import single_pulls
 from metabelief.beliefs.marginals import normal_nodes
 from metabelief.core.problem import Problem
-from metabelief.planners.agent import OneStep, Turn
+from metabelief.planners.agent import Decision, OneStep
 from metabelief.planners.scores.arms import Arms
 from metabelief.planners.scores.candidates import Candidates, best_tried
 
-_FIRST, _SECOND, _OUTCOMES = 12, 96, 5  # first moves, second moves, and imagined outcomes between them
+_FIRST, _SECOND, _OUTCOMES = (
+    12,
+    96,
+    5,
+)  # first actions, second actions, and imagined outcomes between them
 
 
 class PointRule(OneStep):
@@ -30,7 +34,7 @@ class PointRule(OneStep):
         assert isinstance(arms, Candidates)
         return self.rate(arms, rng)
 
-    def check(self, turn: Turn) -> None:
+    def check(self, decision: Decision) -> None:
         self.refuse("is for continuous inputs", "value_of_information")
 
 
@@ -52,8 +56,8 @@ def two_steps(candidates: Candidates, problem: Problem, step: int, rng: np.rando
     if problem.horizon - step <= 1:
         return candidates.mean if total else candidates.log_improvement.numpy()
     order = _varied(candidates, rng)
-    moves, replies = order[:, :_FIRST], candidates.take(order[:, : min(_SECOND, count)])
-    first, (nodes, chances) = candidates.take(moves), normal_nodes(_OUTCOMES)
+    transitions, replies = order[:, :_FIRST], candidates.take(order[:, : min(_SECOND, count)])
+    first, (nodes, chances) = candidates.take(transitions), normal_nodes(_OUTCOMES)
     outcomes = torch.stack([first.marginals.outcome().icdf(torch.special.ndtr(node)) for node in nodes], -1)
     copies = outcomes[0].numel()
     state, action = (part.flatten(0, 1).repeat_interleave(_OUTCOMES, 0)[:, None] for part in first.inputs)
@@ -64,8 +68,8 @@ def two_steps(candidates: Candidates, problem: Problem, step: int, rng: np.rando
         ahead = torch.from_numpy(after.mean) * (problem.weight(step) - 1)
     else:
         ahead = replace(after, incumbent=best_tried(later)).log_improvement.exp()
-    value = now.gather(1, moves) + ahead.amax(1).view(size, -1, _OUTCOMES) @ chances
-    return candidates.spread(moves, value, -np.inf)
+    value = now.gather(1, transitions) + ahead.amax(1).view(size, -1, _OUTCOMES) @ chances
+    return candidates.spread(transitions, value, -np.inf)
 
 
 def _varied(candidates: Candidates, rng: np.random.Generator) -> torch.Tensor:

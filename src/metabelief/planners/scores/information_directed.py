@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from metabelief.core.compiled import compiled
-from metabelief.planners.agent import Turn, ValuePlanner
+from metabelief.planners.agent import Decision, ValuePlanner
 from metabelief.planners.finite.solve import known
 
 
@@ -21,27 +21,31 @@ class InformationDirected(ValuePlanner):
 
     worlds: Annotated[int, Field(ge=2)] = 256
 
-    def check(self, turn: Turn) -> None:
-        self.need(turn, bandit=True, total=True)
+    def check(self, decision: Decision) -> None:
+        self.need(decision, bandit=True, total=True)
 
-    def values(self, turn: Turn) -> np.ndarray:
-        belief, space, arms = turn.belief, turn.belief.space, turn.arms.open
-        if turn.problem.weight(turn.step) == 1:  # nothing learned now could be used
-            return turn.over_all_arms(turn.arms.mean)
-        worlds = belief.sample_worlds(self.worlds, seed=turn.rng)
+    def values(self, decision: Decision) -> np.ndarray:
+        belief, space, arms = decision.belief, decision.belief.space, decision.arms.open
+        if decision.problem.weight(decision.step) == 1:  # nothing learned now could be used
+            return decision.over_all_arms(decision.arms.mean)
+        worlds = belief.sample_worlds(self.worlds, seed=decision.rng)
         shape = (belief.size, self.worlds, space.actions, -1)
-        reward = known(worlds, turn.rules).reward.reshape(shape)[:, :, arms]
+        reward = known(worlds, decision.rules).reward.reshape(shape)[:, :, arms]
         if space.real:
             signal = reward / np.sqrt(
-                (worlds.pays.numpy().reshape(shape)[:, :, arms, 1:] ** 2).mean(1, keepdims=True)
+                (worlds.rewards.numpy().reshape(shape)[:, :, arms, 1:] ** 2).mean(1, keepdims=True)
             )
         else:
-            signal = (worlds.moves[..., None] * worlds.pays[..., None, :]).numpy().reshape(shape)[:, :, arms]
+            signal = (
+                (worlds.transitions[..., None] * worlds.rewards[..., None, :])
+                .numpy()
+                .reshape(shape)[:, :, arms]
+            )
         regret, information = _measure(
             np.ascontiguousarray(reward[..., 0]), np.ascontiguousarray(signal), space.real
         )
-        chosen = _choose(regret, information, turn.rng.random(belief.size))
-        return turn.over_all_arms(chosen[:, None] == np.arange(len(arms)))
+        chosen = _choose(regret, information, decision.rng.random(belief.size))
+        return decision.over_all_arms(chosen[:, None] == np.arange(len(arms)))
 
 
 @compiled

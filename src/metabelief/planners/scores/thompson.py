@@ -9,9 +9,9 @@ import torch
 from pydantic import Field, PositiveInt
 
 from metabelief.core.problem import Problem
-from metabelief.core.tally import Tally
+from metabelief.core.statistics import Statistics
 from metabelief.core.worlds import Worlds
-from metabelief.planners.agent import OneStep, Turn
+from metabelief.planners.agent import Decision, OneStep
 from metabelief.planners.finite.solve import known, solve, stationary
 from metabelief.planners.scores.arms import Arms
 
@@ -25,7 +25,7 @@ class _Followed:
     q: np.ndarray  # [tasks, layers, states, actions], from step `solved` on
     solved: int
     step: int
-    tally: Tally
+    statistics: Statistics
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,28 +44,30 @@ class Thompson(OneStep):
     def score(self, arms: Arms, problem: Problem, step: int, rng: np.random.Generator) -> np.ndarray:
         return arms.draw(1, rng)[:, 0]
 
-    def values(self, turn: Turn) -> np.ndarray:
-        return self.mdp_values(turn) if self.stretch else super().values(turn)
+    def values(self, decision: Decision) -> np.ndarray:
+        return self.mdp_values(decision) if self.stretch else super().values(decision)
 
-    def mdp_values(self, turn: Turn) -> np.ndarray:
-        belief, step, rules = turn.belief, turn.step, turn.rules
-        kept: _Followed | None = turn.memory.get("followed")
+    def mdp_values(self, decision: Decision) -> np.ndarray:
+        belief, step, rules = decision.belief, decision.step, decision.rules
+        kept: _Followed | None = decision.memory.get("followed")
         if kept is None or kept.step != step - 1 or len(kept.until) != belief.size:
             stale = np.arange(belief.size)
-            worlds = self._draw(turn, stale)
-            worlds = Worlds(belief.space, worlds.moves.clone(), worlds.pays.clone())
-            kept = _Followed(worlds, np.zeros_like(stale), np.empty((0, 0)), step, step, belief.tally)
+            worlds = self._draw(decision, stale)
+            worlds = Worlds(belief.space, worlds.transitions.clone(), worlds.rewards.clone())
+            kept = _Followed(worlds, np.zeros_like(stale), np.empty((0, 0)), step, step, belief.statistics)
         else:
-            stale = np.flatnonzero((kept.until <= step) | self._refuted(kept, belief.tally))
+            stale = np.flatnonzero((kept.until <= step) | self._refuted(kept, belief.statistics))
             if len(stale):
-                fresh = self._draw(turn, stale)
-                kept.worlds.moves[stale], kept.worlds.pays[stale] = fresh.moves, fresh.pays
-        kept.until[stale] = self._until(turn)
+                fresh = self._draw(decision, stale)
+                kept.worlds.transitions[stale], kept.worlds.rewards[stale] = fresh.transitions, fresh.rewards
+        kept.until[stale] = self._until(decision)
         settled = stationary(rules, step)
         layer = 0 if settled else step - kept.solved
         if layer >= kept.q.shape[1]:
             layers = (
-                1 if settled else min(rules.episode_end(step) - step, self._until(turn) - step, _MOST_LAYERS)
+                1
+                if settled
+                else min(rules.episode_end(step) - step, self._until(decision) - step, _MOST_LAYERS)
             )
             kept.q, kept.solved, layer = (
                 solve(known(kept.worlds[:], rules), rules, step, layers=layers).q,
@@ -75,30 +77,34 @@ class Thompson(OneStep):
         elif len(stale):
             layers = kept.q.shape[1] - layer
             kept.q[stale, layer:] = solve(known(kept.worlds[stale], rules), rules, step, layers=layers).q
-        kept.step, kept.tally, turn.memory["followed"] = step, belief.tally, kept
-        return kept.q[np.arange(belief.size), layer, turn.state]
+        kept.step, kept.statistics, decision.memory["followed"] = step, belief.statistics, kept
+        return kept.q[np.arange(belief.size), layer, decision.state]
 
-    def _draw(self, turn: Turn, tasks: np.ndarray) -> Worlds:
-        belief = turn.belief if len(tasks) == turn.belief.size else turn.belief[tasks]
-        worlds = belief.sample_worlds(1, seed=turn.rng)
+    def _draw(self, decision: Decision, tasks: np.ndarray) -> Worlds:
+        belief = decision.belief if len(tasks) == decision.belief.size else decision.belief[tasks]
+        worlds = belief.sample_worlds(1, seed=decision.rng)
         return worlds if belief.tasks is None else worlds[:, 0]
 
-    def _until(self, turn: Turn) -> int:
+    def _until(self, decision: Decision) -> int:
         if self.stretch:
-            return turn.step + self.stretch
-        if turn.problem.episode:
-            return turn.rules.episode_end(turn.step)
-        patience = 1 / max(1 - turn.rules.discount, 1e-9)
-        return turn.step + math.floor(min(patience, 2 * turn.belief.space.states) + 0.5)
+            return decision.step + self.stretch
+        if decision.problem.episode:
+            return decision.rules.episode_end(decision.step)
+        patience = 1 / max(1 - decision.rules.discount, 1e-9)
+        return decision.step + math.floor(min(patience, 2 * decision.belief.space.states) + 0.5)
 
-    def _refuted(self, kept: _Followed, tally: Tally) -> np.ndarray:
-        task, row = (tally.count > kept.tally.count).nonzero(as_tuple=True)
-        moves, pays = (part.flatten(1, 2)[task, row] for part in (kept.worlds.moves, kept.worlds.pays))
+    def _refuted(self, kept: _Followed, statistics: Statistics) -> np.ndarray:
+        task, row = (statistics.count > kept.statistics.count).nonzero(as_tuple=True)
+        transitions, rewards = (
+            part.flatten(1, 2)[task, row] for part in (kept.worlds.transitions, kept.worlds.rewards)
+        )
         unlikely = (
-            (tally.moves[task, row] > kept.tally.moves[task, row]) & (moves < self.refuted_below)
+            (statistics.transitions[task, row] > kept.statistics.transitions[task, row])
+            & (transitions < self.refuted_below)
         ).any(-1)
-        if not tally.real:
+        if not statistics.real:
             unlikely |= (
-                (tally.pays[task, row] > kept.tally.pays[task, row]) & (pays < self.refuted_below)
+                (statistics.rewards[task, row] > kept.statistics.rewards[task, row])
+                & (rewards < self.refuted_below)
             ).any(-1)
         return torch.bincount(task[unlikely], minlength=len(kept.until)).numpy() > 0

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import PositiveInt
 
 from metabelief.core.problem import Problem
-from metabelief.planners.agent import OneStep, Turn
+from metabelief.planners.agent import Decision, OneStep
 from metabelief.planners.finite.solve import known, solve
 from metabelief.planners.scores.arms import Arms
 
@@ -38,20 +38,24 @@ class ValueOfInformation(OneStep):
             steps = int(steps * _LOOKS)
         return arms.mean + worth if total else worth
 
-    def mdp_values(self, turn: Turn) -> np.ndarray:
-        space, tasks, allowed = turn.belief.space, turn.belief.size, turn.rules.allowed[turn.state]
-        at_once = max(1, min(self.worlds, 20_000_000 // (tasks * space.inputs * space.moves)))
+    def mdp_values(self, decision: Decision) -> np.ndarray:
+        space, tasks, allowed = (
+            decision.belief.space,
+            decision.belief.size,
+            decision.rules.allowed[decision.state],
+        )
+        at_once = max(1, min(self.worlds, 20_000_000 // (tasks * space.inputs * space.branching)))
         drawn = []
         for done in range(0, self.worlds, at_once):
             count = min(at_once, self.worlds - done)
-            worlds = known(turn.belief.sample_worlds(count, seed=turn.rng), turn.rules)
-            solution = solve(worlds, turn.rules, turn.step, tolerance=1e-3)
-            drawn.append(solution.at(np.repeat(turn.state, count)).reshape(tasks, count, -1))
+            worlds = known(decision.belief.sample_worlds(count, seed=decision.rng), decision.rules)
+            solution = solve(worlds, decision.rules, decision.step, tolerance=1e-3)
+            drawn.append(solution.at(np.repeat(decision.state, count)).reshape(tasks, count, -1))
         q = np.where(allowed[:, None], np.concatenate(drawn, 1), 0)
         # A world's level says nothing of which is best.
         q -= (q.sum(-1) / allowed.sum(-1)[:, None])[..., None]
         mean = np.where(allowed, q.mean(1), -np.inf)
-        if turn.step == turn.rules.horizon - 1 or space.actions == 1:
+        if decision.step == decision.rules.horizon - 1 or space.actions == 1:
             return mean
         second, first = np.sort(mean, -1)[:, -2:].T[..., None, None]
         gain = np.where(mean[:, None] == first, second - q, q - first)

@@ -50,19 +50,22 @@ def replan(
     urns: Urns, rules: Rules, leaf: Leaf, votes: np.ndarray, step: int, most: int, plan: np.ndarray
 ) -> int:
     """Fill `plan` with the action values of the voters' mean world, and say for how many steps it holds."""
-    (inputs, moves), end = rules.payoff.shape, min(rules.horizon, (step // rules.episode + 1) * rules.episode)
-    chance, reward, move_chance, rewards = (
-        np.zeros((1, inputs, moves)),
+    (inputs, transitions), end = (
+        rules.payoff.shape,
+        min(rules.horizon, (step // rules.episode + 1) * rules.episode),
+    )
+    chance, reward, transition_chance, rewards = (
+        np.zeros((1, inputs, transitions)),
         np.zeros((1, inputs)),
-        urns.move,
+        urns.transition,
         leaf.rewards,
     )
     for voter in np.flatnonzero(votes > 1e-6):
         for row in range(inputs):
             reward[0, row] += votes[voter] * rewards[row, voter]
-            _, r, c = place(move_chance, 0, row, leaf.voters[voter])
-            for move in range(moves):
-                chance[0, row, move] += votes[voter] * move_chance[0, r, c, move]
+            _, r, c = place(transition_chance, 0, row, leaf.voters[voter])
+            for transition in range(transitions):
+                chance[0, row, transition] += votes[voter] * transition_chance[0, r, c, transition]
     steps = min(end - step, most)
     q = np.empty((1, steps, *rules.allowed.shape))
     induct(rules, chance, reward, step, end, 1e-3, np.zeros((1, len(rules.terminal))), q)

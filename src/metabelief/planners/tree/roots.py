@@ -8,7 +8,7 @@ import numpy as np
 from metabelief.core.compiled import compiled
 from metabelief.core.problem import Problem
 from metabelief.core.rules import Rules
-from metabelief.planners.agent import Turn
+from metabelief.planners.agent import Decision
 from metabelief.planners.finite.solve import TOLERANCE, Known, elapsed, induct, solve, stationary
 from metabelief.planners.finite.urns import Urns, average, moments, of_task
 from metabelief.planners.scores.exploration_bonus import optimism
@@ -17,7 +17,9 @@ from metabelief.planners.tree.simulation import Start
 
 _NEGLECTED = 0.05  # the discount at which a simulation hands over to the solved values
 _DEEPEST = 1000
-_REPLAN_ENTRIES = 10_000  # the most numbers in the voters' laws for which it may solve them again on the way
+_REPLAN_ENTRIES = (
+    10_000  # the most numbers in the voters' distributions for which it may solve them again on the way
+)
 
 
 class Roots(NamedTuple):
@@ -45,13 +47,13 @@ class Roots(NamedTuple):
     lasting: float
 
 
-def gather(turn: Turn, *, bonus: float, depth: int | None, width: int, hasty: bool) -> Roots:
-    rules, urns, step, hope = turn.rules, turn.urns, turn.step, optimism(turn, bonus)
+def gather(decision: Decision, *, bonus: float, depth: int | None, width: int, hasty: bool) -> Roots:
+    rules, urns, step, hope = decision.rules, decision.urns, decision.step, optimism(decision, bonus)
     felt = math.inf if rules.discount == 1 else math.log(_NEGLECTED) / math.log(max(rules.discount, 1e-300))
     depth = min(rules.horizon - step, depth or math.ceil(min(felt, _DEEPEST)))
     hopeful, potential, end = hope.hopeful, hope.plain.ahead, step + depth
     if stationary(rules, end):
-        q, tail = turn.solve("hopeful", hopeful).q, potential
+        q, tail = decision.solve("hopeful", hopeful).q, potential
     else:
         q, tail = np.empty((len(potential), 0, *rules.allowed.shape)), np.zeros_like(potential)
         if end < rules.horizon:
@@ -62,7 +64,7 @@ def gather(turn: Turn, *, bonus: float, depth: int | None, width: int, hasty: bo
         urns=urns,
         hopeful=hopeful,
         q=q,
-        plain=hope.plain.at(turn.state),
+        plain=hope.plain.at(decision.state),
         bonus=hope.bonus,
         fade=_fade(rules.discount, rules.horizon - step, depth),
         rate=hope.rate,
@@ -72,13 +74,13 @@ def gather(turn: Turn, *, bonus: float, depth: int | None, width: int, hasty: bo
         rewards=moments(urns, rules).mean if may_replan else hope.parts.mean,
         potential=potential,
         tail=tail,
-        state=np.array(turn.state),
-        seed=turn.rng.integers(2**63, size=len(potential)),
+        state=np.array(decision.state),
+        seed=decision.rng.integers(2**63, size=len(potential)),
         step=step,
         last=rules.episode_end(end - 1),
         width=min(rules.allowed.shape[1], width),
         hasty=hasty,
-        lasting=_lasting(turn.problem, step),
+        lasting=_lasting(decision.problem, step),
     )
 
 

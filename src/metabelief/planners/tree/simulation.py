@@ -1,6 +1,6 @@
 """The inner loop of Monte Carlo search: paired trials in worlds drawn at the root.
 
-A world is a mixture component and a seed. Its laws are drawn lazily, as Pólya urns, and the n-th outcome of an
+A world is a mixture component and a seed. Its distributions are drawn lazily, as Pólya urns, and the n-th outcome of an
 input is the same whichever path leads to it, so most of the luck cancels between one node's actions.
 """
 
@@ -40,7 +40,7 @@ class Start(NamedTuple):
     step: int
     seed: int
     width: int  # the most actions that a node tries
-    potential: np.ndarray  # [states] rough values, whose known expectation cancels the luck of a move
+    potential: np.ndarray  # [states] rough values, whose known expectation cancels the luck of a transition
     trust: np.ndarray  # [depth] how much of that luck to cancel at each step
     hasty: bool  # stop as soon as no action rivals the root's best
     tail: np.ndarray  # [states] the value of the steps after the last one simulated
@@ -58,8 +58,8 @@ def next_round(tree: Tree, start: Start, simulations: int) -> int:
 
 @compiled
 def workspace(urns: Urns, rules: Rules) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each (input, component): whether it is ready, its moves' cdf, and its mean payoff and potential."""
-    shape = (len(rules.payoff), urns.move.shape[2])
+    """For each (input, component): whether it is ready, its transitions' cdf, and its mean payoff and potential."""
+    shape = (len(rules.payoff), urns.transition.shape[2])
     return np.zeros(shape, np.bool_), np.empty((*shape, rules.payoff.shape[1])), np.empty((*shape, 2))
 
 
@@ -78,13 +78,23 @@ def run_trials(
 
     The steps are inner functions because Numba inlines those; a call would count references to every array.
     """
-    weight, move_chance, move_strength, pay_chance, pay_strength = urns
+    weight, transition_chance, transition_strength, reward_chance, reward_strength = urns
     q, bonus, fade, rate, strength, expected, voters, first_votes, dissent = leaf[:9]
     keys, node_of, nodes, live = tree.keys, tree.node_of, tree.nodes, tree.live
     successor, payoff, values, terminal = rules.successor, rules.payoff, rules.values, rules.terminal
-    potential, trust, discount, pay_share = start.potential, start.trust, rules.discount, rules.pay_share
+    potential, trust, discount, unknown_share = (
+        start.potential,
+        start.trust,
+        rules.discount,
+        rules.unknown_share,
+    )
     ready, cdf, means = scratch
-    (inputs, moves), actions, depth, deepest = payoff.shape, q.shape[2], len(trust), tree.progress[DEEPEST]
+    (inputs, transitions), actions, depth, deepest = (
+        payoff.shape,
+        q.shape[2],
+        len(trust),
+        tree.progress[DEEPEST],
+    )
     fork_key, fork_depth, base = (
         np.zeros(count, np.uint64),
         np.zeros(count, np.int64),
@@ -123,64 +133,68 @@ def run_trials(
                 best, best_score = action, score
         return best
 
-    def draw_move(row: int, component: int, luck: float) -> tuple[int, float, float]:
+    def draw_transition(row: int, component: int, luck: float) -> tuple[int, float, float]:
         """The move, and the payoff and potential that were to be expected of it."""
-        _, r, c = place(move_chance, 0, row, component)
+        _, r, c = place(transition_chance, 0, row, component)
         if not ready[row, c]:
-            mass = paid = worth = 0.0
-            for move in range(moves):
-                mass += move_chance[0, r, c, move]
-                paid += move_chance[0, r, c, move] * payoff[row, move]
-                worth += move_chance[0, r, c, move] * potential[successor[row, move]]
-                cdf[row, c, move] = mass
-            ready[row, c], means[row, c, 0], means[row, c, 1] = True, paid, worth
-        prior, seen = move_strength[0, r, c], tried[row]
-        point, move, span = luck * (prior + seen), 0, moves
+            mass = earned = worth = 0.0
+            for transition in range(transitions):
+                mass += transition_chance[0, r, c, transition]
+                earned += transition_chance[0, r, c, transition] * payoff[row, transition]
+                worth += transition_chance[0, r, c, transition] * potential[successor[row, transition]]
+                cdf[row, c, transition] = mass
+            ready[row, c], means[row, c, 0], means[row, c, 1] = True, earned, worth
+        prior, seen = transition_strength[0, r, c], tried[row]
+        point, transition, span = luck * (prior + seen), 0, transitions
         if point < seen:
-            move = outcomes[place_of[row], int(point), 0]
+            transition = outcomes[place_of[row], int(point), 0]
         else:
-            point = (point - seen) / prior * cdf[row, c, moves - 1]
+            point = (point - seen) / prior * cdf[row, c, transitions - 1]
             while span > 1:
-                move += (cdf[row, c, move + span // 2 - 1] <= point) * (span // 2)
+                transition += (cdf[row, c, transition + span // 2 - 1] <= point) * (span // 2)
                 span -= span // 2
         share = 1 / (prior + seen)
-        paid = (prior * means[row, c, 0] + sums[row, 0]) * share
-        return move, paid, (prior * means[row, c, 1] + sums[row, 1]) * share
+        earned = (prior * means[row, c, 0] + sums[row, 0]) * share
+        return transition, earned, (prior * means[row, c, 1] + sums[row, 1]) * share
 
-    def draw_pay(row: int, component: int, bits: np.uint64) -> tuple[int, float, float]:
-        """The pay's index (for a real pay: low, middling or high), its value, and what was to be expected."""
-        _, r, c = place(pay_chance, 0, row, component)
-        prior, seen = pay_strength[0, r, c], tried[row]
+    def draw_reward(row: int, component: int, bits: np.uint64) -> tuple[int, float, float]:
+        """The pay's index (for a real reward: low, middling or high), its value, and what was to be expected."""
+        _, r, c = place(reward_chance, 0, row, component)
+        prior, seen = reward_strength[0, r, c], tried[row]
         if rules.real:
-            mean = (prior * pay_chance[0, r, c, 0] + sums[row, 2]) / (prior + seen)
+            mean = (prior * reward_chance[0, r, c, 0] + sums[row, 2]) / (prior + seen)
             score = math.sqrt(-2 * math.log(uniform(bits))) * math.cos(2 * math.pi * uniform(scramble(bits)))
-            paid = mean + score * pay_chance[0, r, c, 1] * math.sqrt(1 + 1 / (prior + seen))
-            return int(score > -0.6) + int(score > 0.6), pay_share * paid, pay_share * mean
+            earned = mean + score * reward_chance[0, r, c, 1] * math.sqrt(1 + 1 / (prior + seen))
+            return int(score > -0.6) + int(score > 0.6), unknown_share * earned, unknown_share * mean
         point = uniform(bits) * (prior + seen) - seen
-        pay, mass, mean = 0, 0.0, 0.0
+        unknown_reward, mass, mean = 0, 0.0, 0.0
         for other in range(len(values)):
-            mass += pay_chance[0, r, c, other] * prior
-            mean += pay_chance[0, r, c, other] * values[other]
-            pay += mass <= point
-        pay = (
+            mass += reward_chance[0, r, c, other] * prior
+            mean += reward_chance[0, r, c, other] * values[other]
+            unknown_reward += mass <= point
+        unknown_reward = (
             outcomes[place_of[row], min(int(point + seen), seen - 1), 1]
             if point < 0
-            else min(pay, len(values) - 1)
+            else min(unknown_reward, len(values) - 1)
         )
-        return pay, pay_share * values[pay], (pay_share * prior * mean + sums[row, 2]) / (prior + seen)
+        return (
+            unknown_reward,
+            unknown_share * values[unknown_reward],
+            (unknown_share * prior * mean + sums[row, 2]) / (prior + seen),
+        )
 
-    def reweigh(row: int, move: int, pay: int, paid: float) -> float:
+    def reweigh(row: int, transition: int, unknown_reward: int, earned: float) -> float:
         """Bayes' rule among the voters, tempered as the input's own outcomes take over. Gives the weight refuted."""
         total, refuted, news = 0.0, 0.0, kept[row]
         for voter in range(len(votes)):
-            _, r, c = place(move_chance, 0, row, voters[voter])
-            chance = move_chance[0, r, c, move]
-            _, r, c = place(pay_chance, 0, row, voters[voter])
+            _, r, c = place(transition_chance, 0, row, voters[voter])
+            chance = transition_chance[0, r, c, transition]
+            _, r, c = place(reward_chance, 0, row, voters[voter])
             if not rules.real:
-                chance *= pay_chance[0, r, c, pay]
-            elif pay_share:
-                variance = pay_chance[0, r, c, 1] ** 2 * (1 + 1 / pay_strength[0, r, c]) + 1e-300
-                chance *= math.exp(-((paid - pay_chance[0, r, c, 0]) ** 2) / (2 * variance)) / math.sqrt(
+                chance *= reward_chance[0, r, c, unknown_reward]
+            elif unknown_share:
+                variance = reward_chance[0, r, c, 1] ** 2 * (1 + 1 / reward_strength[0, r, c]) + 1e-300
+                chance *= math.exp(-((earned - reward_chance[0, r, c, 0]) ** 2) / (2 * variance)) / math.sqrt(
                     variance
                 )
             likelihood[voter] = chance
@@ -254,28 +268,37 @@ def run_trials(
                     touched[used], place_of[row] = row, used
                     used += 1
                 bits = mix(world, row * depth + tried[row])
-                move, reward, hoped = 0, payoff[row, 0], potential[successor[row, 0]]
-                if moves > 1:
-                    move, reward, hoped = draw_move(row, component, uniform(bits))
-                pay, paid, mean_pay = 0, pay_share * values[0], pay_share * values[0]
+                transition, reward, hoped = 0, payoff[row, 0], potential[successor[row, 0]]
+                if transitions > 1:
+                    transition, reward, hoped = draw_transition(row, component, uniform(bits))
+                unknown_reward, earned, mean_unknown_reward = (
+                    0,
+                    unknown_share * values[0],
+                    unknown_share * values[0],
+                )
                 if rules.real or len(values) > 1:
-                    pay, paid, mean_pay = draw_pay(row, component, scramble(bits))
+                    unknown_reward, earned, mean_unknown_reward = draw_reward(row, component, scramble(bits))
                 if len(votes):
-                    refuted += reweigh(row, move, pay, paid)
-                state = successor[row, move]
+                    refuted += reweigh(row, transition, unknown_reward, earned)
+                state = successor[row, transition]
                 if now >= fork:
-                    reward += mean_pay + start.lasting * hope[row] * fade[now]
+                    reward += mean_unknown_reward + start.lasting * hope[row] * fade[now]
                     total += worth_now * (reward + discount * trust[now] * (hoped - potential[state]))
-                outcomes[place_of[row], tried[row], 0], outcomes[place_of[row], tried[row], 1] = move, pay
-                sums[row, 0] += payoff[row, move]
+                outcomes[place_of[row], tried[row], 0], outcomes[place_of[row], tried[row], 1] = (
+                    transition,
+                    unknown_reward,
+                )
+                sums[row, 0] += payoff[row, transition]
                 sums[row, 1] += potential[state]
-                sums[row, 2] += paid
+                sums[row, 2] += earned
                 tried[row] += 1
                 share = 1 / (strength[row] + tried[row])
                 seen = sums[row, 0] + discount * sums[row, 1] + sums[row, 2]
                 kept[row], learned[row] = strength[row] * share, (seen - tried[row] * expected[row]) * share
                 hope[row] = bonus[row] / (1 + tried[row] * rate[row])
-                history += mix(np.uint64(row * moves + move), pay)  # a sum, so that the order does not matter
+                history += mix(
+                    np.uint64(row * transitions + transition), unknown_reward
+                )  # a sum, so that the order does not matter
                 state = rules.start if resets[now] else state
             for entry in range(used):
                 row = touched[entry]

@@ -21,7 +21,7 @@ from metabelief.core.limits import LIMITS, check_limit
 from metabelief.core.problem import Problem
 from metabelief.core.rules import Rules
 from metabelief.core.seeds import Seed
-from metabelief.planners.agent import Turn, ValuePlanner
+from metabelief.planners.agent import Decision, ValuePlanner
 from metabelief.planners.scores.exploration_bonus import SCALE, ExplorationBonus
 from metabelief.planners.tree.roots import Roots, gather, root
 from metabelief.planners.tree.search_tree import BASE, BEST, SIMULATIONS, TRIALS, Tree, Trials, learn, plant
@@ -67,36 +67,40 @@ class TreeSearch(ValuePlanner):
     def spreads(self) -> bool:
         return True
 
-    def budget(self, turn: Turn) -> int:
+    def budget(self, decision: Decision) -> int:
         if self.simulations is not None:
             return self.simulations
         if self.seconds is not None:
             return LIMITS["simulations"]
-        share = math.sqrt(turn.problem.scored_with**turn.step) if self.taper else 1.0
+        share = math.sqrt(decision.problem.scored_with**decision.step) if self.taper else 1.0
         return int(_SIMULATIONS * share) if share > 0.1 else 0
 
     def prepare(self, belief: Belief, problem: Problem, *, seed: Seed = None) -> "TreeSearch":
         return self if self.taper is not None else replace(self, taper=True)
 
-    def check(self, turn: Turn) -> None:
-        self.need(turn, total=True, single_pulls=True)
+    def check(self, decision: Decision) -> None:
+        self.need(decision, total=True, single_pulls=True)
 
-    def values(self, turn: Turn) -> np.ndarray:
+    def values(self, decision: Decision) -> np.ndarray:
         return (
-            self.search(turn).values if self.budget(turn) else ExplorationBonus(scale=self.bonus).values(turn)
+            self.search(decision).values
+            if self.budget(decision)
+            else ExplorationBonus(scale=self.bonus).values(decision)
         )
 
-    def ranking(self, turn: Turn) -> np.ndarray:
-        if not self.budget(turn):
-            return self.values(turn)
+    def ranking(self, decision: Decision) -> np.ndarray:
+        if not self.budget(decision):
+            return self.values(decision)
         hasty = self.simulations is None and self.seconds is None
-        return (self.search(turn, hasty=hasty).best[:, None] == np.arange(turn.belief.space.actions)) * 1.0
+        return (
+            self.search(decision, hasty=hasty).best[:, None] == np.arange(decision.belief.space.actions)
+        ) * 1.0
 
-    def search(self, turn: Turn, *, hasty: bool = False) -> Findings:
-        rules, budget, tasks = turn.rules, self.budget(turn), turn.belief.size
-        roots = gather(turn, bonus=self.bonus, depth=self.depth, width=max(8, budget // 32), hasty=hasty)
+    def search(self, decision: Decision, *, hasty: bool = False) -> Findings:
+        rules, budget, tasks = decision.rules, self.budget(decision), decision.belief.size
+        roots = gather(decision, bonus=self.bonus, depth=self.depth, width=max(8, budget // 32), hasty=hasty)
         found = Findings(roots.plain, np.zeros(tasks, int), np.zeros(tasks, int))
-        playing = np.flatnonzero(~rules.terminal[turn.state])
+        playing = np.flatnonzero(~rules.terminal[decision.state])
         if self.seconds is None and budget * len(roots.fade) < 25 * _SHARED_FROM:
             shares = np.array_split(playing, max(1, min(len(playing), _SHARES * cores())))
             spread(partial(_search_each, roots, rules, budget, float(self.caution), found), shares)

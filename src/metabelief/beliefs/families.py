@@ -1,6 +1,6 @@
-"""Conjugate families over one input's outcome law.
+"""Conjugate families over one input's outcome distribution.
 
-Each works on parameters [..., width] and on statistics from a Tally that broadcast against them.
+Each works on parameters [..., width] and on sufficient statistics that broadcast against them.
 """
 
 import math
@@ -33,7 +33,7 @@ class Family(ABC):
 
     @abstractmethod
     def draw(self, params: Tensor, rng: np.random.Generator) -> Tensor:
-        """One law: chances, or for real outcomes (mean, sd)."""
+        """One distribution: chances, or for real outcomes (mean, sd)."""
 
     def mixed(self, weight: Tensor, params: Tensor, seen: Tensor) -> Tensor:
         """[tasks, inputs, outcomes] the predictive chances, averaged over components.
@@ -43,7 +43,7 @@ class Family(ABC):
         return torch.einsum("tc,ticx->tix", weight, self.predictive(self.condition(params, seen[:, :, None])))
 
     def moments(self, params: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean and variance, over laws, of a law's expected value. `values` are the outcomes' own."""
+        """The posterior mean and variance of an outcome's expected value. `values` are the outcomes' own."""
         chances = self.predictive(params)
         mean, square = (chances * values).sum(-1), torch.zeros(())
         for outcome, once in enumerate(torch.eye(chances.shape[-1], dtype=params.dtype)):

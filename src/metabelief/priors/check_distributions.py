@@ -17,8 +17,8 @@ _ENTRIES = 4_000_000  # table entries of the tasks that are drawn
 _WARM_UP = 6  # observations given to an exact belief before its predictive is tested
 
 
-def check_laws(prior: Prior, space: Tabular, rng: np.random.Generator) -> None:
-    size = int(np.clip(_ENTRIES // (space.inputs * space.moves), 50, 4000))
+def check_distributions(prior: Prior, space: Tabular, rng: np.random.Generator) -> None:
+    size = int(np.clip(_ENTRIES // (space.inputs * space.branching), 50, 4000))
     tasks = prior.sample_tasks(size, rng)
     playable = np.flatnonzero(playable_inputs(prior, space))
     for row in rng.permutation(playable)[:20]:
@@ -35,7 +35,7 @@ def check_laws(prior: Prior, space: Tabular, rng: np.random.Generator) -> None:
         _expect_zero(
             gap[:, :1] * gap[:, 2:],
             f"in {prior.name}, the reward depends on the next state {where}: declare that with `payoffs` "
-            "(a known reward for each move; list a successor once for each reward that can come with it)",
+            "(a known reward for each transition; list a successor once for each reward that can come with it)",
         )
         if space.exchangeable:
             other = _outcomes(
@@ -49,12 +49,14 @@ def check_laws(prior: Prior, space: Tabular, rng: np.random.Generator) -> None:
 
 
 def _outcomes(space: Tabular, *columns: np.ndarray) -> np.ndarray:
-    """[tasks, statistics] the pay, its square, and a flag for each of the first moves."""
+    """[tasks, statistics] the reward, its square, and a flag for each of the first moves."""
     state, action, reward, next_state = (torch.as_tensor(np.array(column))[None] for column in columns)
     history = History(state, action, reward.double(), next_state.long(), torch.ones(state.shape))
-    move, pay = (part[0].numpy() for part in space.split(history))
-    pay = pay.round(9) if space.rewards is not None else 0 * pay
-    return np.column_stack([pay, pay**2, move[:, None] == np.arange(min(space.moves, 25))])
+    transition, unknown_reward = (part[0].numpy() for part in space.split(history))
+    unknown_reward = unknown_reward.round(9) if space.rewards is not None else 0 * unknown_reward
+    return np.column_stack(
+        [unknown_reward, unknown_reward**2, transition[:, None] == np.arange(min(space.branching, 25))]
+    )
 
 
 def _expect_zero(samples: np.ndarray, message: str) -> None:
@@ -65,7 +67,7 @@ def _expect_zero(samples: np.ndarray, message: str) -> None:
 
 def _check_exact(prior: Prior, space: Tabular, playable: np.ndarray, rng: np.random.Generator) -> None:
     """What the exact belief imagines must match what tasks do, alone and times the outcome before it."""
-    size = int(np.clip(_ENTRIES // 10 // (space.inputs * space.moves), 20, 800))
+    size = int(np.clip(_ENTRIES // 10 // (space.inputs * space.branching), 20, 800))
     tasks: Tasks = prior.sample_tasks(size, rng)
     belief, before = cast(TabularBelief, prior.exact_belief(tasks=size)), np.ones((size, 1))
     for seen in range(_WARM_UP):
