@@ -3,7 +3,6 @@
 import errno
 import json
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pandas as pd
@@ -125,22 +124,6 @@ def test_a_full_disk_leaves_the_last_good_file(path, monkeypatch):
     assert path.read_bytes() == before
     study.save(path)
     assert mb.Study.load(path).spent == 110
-
-
-def test_of_several_writers_one_wins_and_the_others_are_told(path):
-    def save(study):
-        try:
-            study.save(path)
-        except ValueError as error:
-            return str(error)
-
-    studies = [mb.Study.load(path) for _ in range(4)]
-    for clicks, study in enumerate(studies):
-        study.tell("NA", clicks, count=10)
-    with ThreadPoolExecutor(4) as pool:
-        errors = list(pool.map(save, studies))
-    assert sum("would lose" in (error or "") for error in errors) == 3
-    assert mb.Study.load(path).trials()["value"].tolist() == [3, errors.index(None)]
 
 
 def test_a_fresh_study_replaces_results_only_when_asked(path):

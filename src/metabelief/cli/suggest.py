@@ -68,8 +68,8 @@ def run(settings: Settings) -> None:
     description, summary, (best, loss) = campaign.describe(), campaign.summary(), campaign.verdict()
     batch, note = campaign.next(settings.batch, settings.minimum_share)
     files = {"next.csv": to_csv(batch), "summary.csv": to_csv(summary), "config.yaml": resolved(settings)}
-    kept = campaign.set_aside(settings.out / "next.csv")
-    write_together(settings.out, files)
+    with campaign.keeping(settings.out / "next.csv") as kept:
+        write_together(settings.out, files)
     print(description, end="\n\n")
     for frame, name in ((summary, "summary.csv"), (campaign.readable(batch), "next.csv")):
         if len(frame):

@@ -2,22 +2,39 @@
 
 import json
 import os
+import stat
 import uuid
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A scratch path beside `path`, which takes its place once the block ends well."""
+    """A scratch path beside `path`, which takes its place, its mode and its group once the block ends well.
+
+    It clears away what an earlier write to `path` left when it was killed.
+    """
+    path = path.resolve()  # a link stays a link
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".partial-{uuid.uuid4().hex[:8]}{path.suffix}")
+    prefix = f".partial-{zlib.crc32(os.fsencode(path.name)):08x}-"
+    for left in path.parent.glob(f"{prefix}*"):
+        with suppress(OSError):
+            left.unlink()
+    scratch = path.with_name(f"{prefix}{uuid.uuid4().hex[:8]}{path.suffix}")
+    old = path.stat() if path.is_file() else None
     try:
+        scratch.touch(0o600 if old else 0o666)
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
+        if old:
+            with suppress(AttributeError, OSError):  # not on Windows, nor to a group that the user is not in
+                os.chown(scratch, -1, old.st_gid)
+            with suppress(OSError):  # some file systems have no modes
+                scratch.chmod(stat.S_IMODE(old.st_mode))
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)

@@ -1,9 +1,10 @@
 """A study that is kept in a spreadsheet: its history comes in as a table, and the next batch goes out as one."""
 
 import hashlib
+import shutil
 import warnings
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from metabelief.core.files import replacing
 from metabelief.core.tabular import Tabular
 from metabelief.logs.encoding import Levels, Number
 from metabelief.logs.layout import Layout
@@ -228,14 +230,25 @@ class Campaign:
         """`batch` without the columns that are left blank."""
         return batch.dropna(axis=1, how="all")
 
-    def set_aside(self, path: Path) -> Path | None:
-        """Give an earlier next.csv a name of its own, if results may have been typed into it."""
-        if not path.is_file():
-            return None
+    @contextmanager
+    def keeping(self, path: Path) -> Iterator[Path | None]:
+        """While an earlier next.csv is replaced: a copy of it, if results may have been typed in."""
+        typed = path.is_file()
         with suppress(ValueError):  # a file that this campaign cannot read is kept too
-            if not any(read_table(path, [str(self.reward)]).labels(str(self.reward), blank=True).categories):
-                return None
-        return path.replace(path.with_stem(f"next-{hashlib.sha256(path.read_bytes()).hexdigest()[:8]}"))
+            typed = any(read_table(path, [str(self.reward)]).labels(str(self.reward), blank=True).categories)
+        if not typed:
+            yield None
+            return
+        content = path.read_bytes()
+        copy = path.with_stem(f"next-{hashlib.sha256(content).hexdigest()[:8]}")
+        with replacing(copy) as scratch:
+            shutil.copy2(path, scratch)
+        try:
+            yield copy
+        except BaseException:
+            if path.read_bytes() == content:
+                copy.unlink()
+            raise
 
 
 def _extent(name: str, values: pd.Series, offered: np.ndarray, kind: Number | Levels) -> str:

@@ -12,6 +12,7 @@ from metabelief.beliefs.features import FeatureBelief
 from metabelief.core.arrays import numbers, whole
 from metabelief.core.features import Features
 from metabelief.core.limits import LIMITS, check_limit
+from metabelief.core.locks import synchronized
 from metabelief.core.problem import Problem
 from metabelief.core.seeds import generator
 from metabelief.logs.encoding import Encoding, Number
@@ -76,6 +77,7 @@ class ActiveLearner:
         assert isinstance(start, FeatureBelief)
         self.belief = self._start = start
 
+    @synchronized
     def ask(self, n: int = 1) -> np.ndarray:
         """The ids of `n` rows to label. They are pending, and not asked again, until they are told."""
         check_limit("batch", whole("n", n))
@@ -99,6 +101,7 @@ class ActiveLearner:
         self._marks[rows[chosen]] = _PENDING
         return self.ids[rows[chosen]].to_numpy()
 
+    @synchronized
     def tell(self, ids: Any, labels: Any = None, *, failed: bool = False) -> None:
         """Record the labels of rows, asked for or not. A new label replaces the row's old one.
 

@@ -1,9 +1,10 @@
 """A study on disk: one JSON file. It is data, and opening it imports and runs nothing that it names."""
 
-import hashlib
 import json
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -162,19 +163,9 @@ class Record(_Part):
         check_outcomes(options, trials.value, trials.count)
         return State(options.checked() if len(frame) or not options.endless else options, trials).checked()
 
-    def keeps(self, older: "Record") -> bool:
-        """Whether every row, trial and result of `older` is here too."""
-        if any(self.rows.get(name, [])[: len(cells)] != cells for name, cells in older.rows.items()):
-            return False
-        mine, theirs = (list(zip(*dict(record.trials).values(), strict=True)) for record in (self, older))
-        pairs = zip(mine, theirs, strict=False)
-        return len(mine) >= len(theirs) and all(
-            new == old or (new[0], "pending") == old[:2] for new, old in pairs
-        )
-
-    @property
-    def digest(self) -> str:
-        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+    def continues(self, other: "Record") -> bool:
+        """Whether the two can be copies of one study."""
+        return (self.direction, set(self.rows)) == (other.direction, set(other.rows))
 
 
 def _cells(values: pd.Series) -> list[Any]:
@@ -192,32 +183,22 @@ def read(path: Path) -> Record:
         ) from None
 
 
-def write(record: Record, path: Path, seen: str | None, overwrite: bool) -> None:
-    """Replace the file, unless that would lose trials. `seen` is the digest last read from or written to it."""
-    lines = (
-        f" {json.dumps(key)}: {json.dumps(part, ensure_ascii=False)}"
-        for key, part in record.model_dump().items()
-    )
-    text = "{\n" + ",\n".join(lines) + "\n}\n"
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keep other programs from saving to `path`."""
     if path.is_dir():
         raise ValueError(f"{path} is a folder; a study is saved as one file, such as {path / 'study.json'}")
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(path.with_name(f".{path.name}.lock"), timeout=30):
-            if not overwrite and path.exists() and path.stat().st_size:
-                _check_replaceable(record, path, seen)
-            write_text(path, text)
+            yield
     except Timeout:
         raise ValueError(f"another process has been writing {path} for 30 seconds") from None
 
 
-def _check_replaceable(record: Record, path: Path, seen: str | None) -> None:
-    try:
-        older = read(path)
-    except ValueError as error:
-        raise ValueError(f"{error}. Save elsewhere, or pass overwrite=True") from None
-    if older.trials.row and older.digest != seen and not record.keeps(older):
-        raise ValueError(
-            f"{path} holds trials that this study lacks, which saving would lose: load it again and tell it "
-            "your results, save elsewhere, or pass overwrite=True"
-        )
+def write(record: Record, path: Path) -> None:
+    lines = (
+        f" {json.dumps(key)}: {json.dumps(part, ensure_ascii=False)}"
+        for key, part in record.model_dump().items()
+    )
+    write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")

@@ -12,11 +12,13 @@ import pandas as pd
 from metabelief.beliefs.base import Belief
 from metabelief.core.arrays import whole
 from metabelief.core.limits import check_limit
+from metabelief.core.locks import synchronized
 from metabelief.core.seeds import generator
 from metabelief.model.model import Model
 from metabelief.planners import base as planners
 from metabelief.study import estimates, record
 from metabelief.study.frames import as_frame
+from metabelief.study.merge import merge
 from metabelief.study.options import Options
 from metabelief.study.results import Results, read_results
 from metabelief.study.space import SearchSpace
@@ -26,6 +28,7 @@ from metabelief.study.surrogate import Surrogate
 from metabelief.study.trials import PENDING, STATES, Trial, Trials
 
 _OPEN_ENDED = 10  # with no budget, plan as if the study were a tenth done
+_SETTINGS = ("objective", "budget", "repeat", "seed")  # saved as they are
 
 
 def lasting_seed(seed: int | None) -> int:
@@ -77,7 +80,8 @@ class Study:
         else:
             options = Options.of_space(surrogate, SearchSpace(space))
         self.state = State(options, Trials.pending([]))
-        self._digests: dict[Path, str] = {}
+        self._saved: dict[Path, record.Record] = {}  # what each file held when last loaded or saved
+        self._renumbered: set[int] = set()  # ids that a merge gave to other trials
 
     @property
     def budget(self) -> int | None:
@@ -85,6 +89,7 @@ class Study:
         return self._budget
 
     @budget.setter
+    @synchronized
     def budget(self, pulls: int | None) -> None:
         self._budget = None if pulls is None else whole("budget", pulls)
 
@@ -95,6 +100,7 @@ class Study:
         return None if space is None else space.declared
 
     @space.setter
+    @synchronized
     def space(self, space: Mapping[str, Any]) -> None:
         self.state = self.state.within(SearchSpace(space))
 
@@ -112,6 +118,7 @@ class Study:
         """The pulls that are made, pending or failed."""
         return int(self.state.trials.count.sum())
 
+    @synchronized
     def ask(self, n: int = 1, *, count: int = 1, allowed: Any = None) -> list[Trial]:
         """The next `n` trials, each of `count` pulls. They are pending until they are told.
 
@@ -134,6 +141,7 @@ class Study:
         made = zip(options.params(rows), places, strict=True)
         return [Trial(first + index, params, place, count) for index, (params, place) in enumerate(made)]
 
+    @synchronized
     def allocate(self, pulls: int, *, minimum_share: float = 0.0, allowed: Any = None) -> pd.Series:
         """How to split the next `pulls` between the candidates, in their order. It records nothing."""
         if self.state.options.endless:
@@ -179,6 +187,7 @@ class Study:
             raise ValueError("allowed leaves no candidate")
         return flags
 
+    @synchronized
     def tell(
         self, trials: Any, value: Any = None, *, count: Any = None, failed: Any = False, pending: Any = False
     ) -> None:
@@ -195,14 +204,23 @@ class Study:
             trials = read_results(self.state.options, trials, value, count, failed, pending)
         self.state = self.state.told(trials)
 
+    @synchronized
     def reopen(self, trial: Trial | int) -> None:
         """Make a trial pending again, so that a wrong result can be told anew."""
-        self.state = self.state.reopened(_id(trial))
+        ids = _id(trial)
+        if ids[0] in self._renumbered:
+            raise ValueError(
+                f"trial {ids[0]} may mean either of two, as saving put another program's trials before this "
+                "study's new ones: load the study again, and take the id from trials()"
+            )
+        self.state = self.state.reopened(ids)
 
+    @synchronized
     def cancel(self, trial: Trial | int) -> None:
         """Withdraw a pending trial that will not be run as suggested. It uses none of the budget."""
         self.state = self.state.cancelled(_id(trial))
 
+    @synchronized
     def add_arms(self, candidates: Any) -> None:
         """Add candidates after the present ones. Every result so far is kept."""
         self.state = replace(self.state, options=self.state.options.offering(candidates)).checked()
@@ -211,6 +229,7 @@ class Study:
         """The tried point with the best posterior mean, with an interval that holds it with chance `level`."""
         return estimates.best(self.state, level, generator(self.seed, "summary"))
 
+    @synchronized
     def summary(self, level: float = 0.9) -> pd.DataFrame:
         """One row for each candidate and each other point tried, with what is believed of it.
 
@@ -220,6 +239,7 @@ class Study:
         statistics = estimates.summary(self.state, level, generator(self.seed, "summary"))
         return _beside(self.state.options.frame, statistics).rename_axis("row")
 
+    @synchronized
     def trials(self) -> pd.DataFrame:
         """Every trial, by id: its params, `value`, `count` and `state`."""
         trials = self.state.trials
@@ -229,13 +249,46 @@ class Study:
         )
         return _beside(inputs, results).rename_axis("id")[(trials.count > 0) | (trials.state != PENDING)]
 
+    @synchronized
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
-        """Write one JSON file, whole or not at all. It refuses to replace trials that it has not seen."""
+        """Write one JSON file, whole or not at all.
+
+        What another program has saved there since this study was loaded or saved is kept, and this study takes
+        it in. Where the two conflict, or the file is another study's, it refuses unless `overwrite`.
+        """
         path = Path(path).expanduser().resolve()
-        settings = {name: getattr(self, name) for name in ("objective", "budget", "repeat", "seed")}
-        content = record.Record.of(self.state, path, self.planner, **settings)
-        record.write(content, path, self._digests.get(path), overwrite)
-        self._digests[path] = content.digest
+        with record.locked(path):
+            state, settings = self.state, {name: getattr(self, name) for name in _SETTINGS}
+            if not overwrite and path.exists() and path.stat().st_size:
+                state, settings = self._joined(path, settings)
+            content = record.Record.of(state, path, self.planner, **settings)
+            record.write(content, path)
+        if len(state.trials) > len(self.state.trials):
+            self._renumbered.update(range(len(self._saved[path].trials.row), len(self.state.trials)))
+        self.state, self._saved[path] = state, content
+        for name, value in settings.items():
+            setattr(self, name, value)
+
+    def _joined(self, path: Path, settings: dict[str, Any]) -> tuple[State, dict[str, Any]]:
+        """The state and the settings to save, so that nothing in the file is lost."""
+        try:
+            theirs = record.read(path)
+        except ValueError as error:
+            raise ValueError(f"{error}. Save elsewhere, or pass overwrite=True") from None
+        base, model = self._saved.get(path), self.state.options.surrogate.model
+        if theirs == base or (base is None and (not theirs.trials.row or theirs in self._saved.values())):
+            return self.state, settings
+        try:
+            if base is None or not theirs.continues(base):
+                raise ValueError("this study was not loaded from it")
+            state = merge(base.state(path, model), self.state, theirs.state(path, model))
+        except ValueError as error:
+            raise ValueError(
+                f"{path} holds changes that saving would lose: {error}. Load it again and tell it your results, "
+                "save elsewhere, or pass overwrite=True"
+            ) from None
+        kept = {name: getattr(theirs, name) for name in settings if settings[name] == getattr(base, name)}
+        return state, settings | kept
 
     @classmethod
     def load(
@@ -248,8 +301,9 @@ class Study:
         """A saved study, which goes on as it would have. `model` and `planner` replace those that it names."""
         path = Path(path).expanduser().resolve()
         content, study = record.read(path), cls.__new__(cls)
-        study.objective, study.budget, study.seed = content.objective, content.budget, content.seed
-        study.repeat, study._digests = content.repeat, {path: content.digest}
+        for name in _SETTINGS:
+            setattr(study, name, getattr(content, name))
+        study._saved, study._renumbered = {path: content}, set()
         try:
             planner = content.planner.open() if content.planner and planner is None else planner
             study.planner = None if planner is None else planners.planner(planner)
