@@ -1,2 +1,2 @@
-_target_: metabelief.planners.finite.lookahead.Lookahead
+_target_: metabelief.planners.lookahead.Lookahead
 _about_: expectimax to a fixed depth, with real belief updates

@@ -1,2 +1,2 @@
-_target_: metabelief.planners.finite.value_network.ValueNetwork
+_target_: metabelief.planners.value_network.ValueNetwork
 _about_: fits a value over hyper-states once, then acts in one step

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import metabelief as mb
+from metabelief.planners.arms import expected_rise
 from metabelief.planners.index import beta_index
-from metabelief.planners.scores.arms import expected_rise
 
 
 @pytest.mark.parametrize(

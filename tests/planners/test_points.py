@@ -6,8 +6,8 @@ import torch
 from scipy.stats import entropy
 
 import metabelief as mb
+from metabelief.planners.candidates.candidates import Candidates, best_tried
 from metabelief.planners.points import choose, propose
-from metabelief.planners.scores.candidates import Candidates, best_tried
 from metabelief.planners.scores.collection import label_information
 
 OPTIMISERS = ["auto", "thompson", "expected_improvement", "value_of_information", "lookahead", "greedy"]

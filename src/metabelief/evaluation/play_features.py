@@ -17,7 +17,7 @@ from metabelief.core.problem import Problem
 from metabelief.core.seeds import generator
 from metabelief.evaluation.plan_report import Played, Run
 from metabelief.planners.base import Planner
-from metabelief.planners.scores.refine import refine
+from metabelief.planners.candidates.refine import refine
 from metabelief.priors.base import Prior
 from metabelief.priors.features import FeaturePrior, feature_prior
 

@@ -11,7 +11,7 @@ from metabelief.core.problem import Problem
 from metabelief.core.rules import Rules
 from metabelief.logs.layout import Layout
 from metabelief.planners.base import planner
-from metabelief.planners.scores.arms import BanditArms
+from metabelief.planners.finite.arms import BanditArms
 from metabelief.study.allocation import allocate
 from metabelief.study.study import Study
 

@@ -10,7 +10,7 @@ from metabelief.core.problem import Problem
 from metabelief.core.rules import Rules
 from metabelief.core.tabular import Tabular
 from metabelief.core.worlds import Worlds
-from metabelief.planners.finite.solve import Known, known, solve
+from metabelief.planners.finite.solve import KnownMDP, known, solve
 from metabelief.priors.base import Prior, Tasks, take
 from metabelief.priors.domains import Domain
 from metabelief.priors.tabular import TabularPrior, step_worlds
@@ -34,7 +34,7 @@ class Truth(ABC):
         """One (reward, next_state) a task."""
 
     @abstractmethod
-    def known(self, rules: Rules, rng: np.random.Generator) -> Known:
+    def known(self, rules: Rules, rng: np.random.Generator) -> KnownMDP:
         """Each task's dynamics and expected rewards."""
 
 
@@ -49,7 +49,7 @@ class StatedTruth(Truth):
     ) -> tuple[np.ndarray, np.ndarray]:
         return step_worlds(self.worlds, state, action, rng)
 
-    def known(self, rules: Rules, rng: np.random.Generator) -> Known:
+    def known(self, rules: Rules, rng: np.random.Generator) -> KnownMDP:
         return known(self.worlds, rules)
 
 
@@ -77,7 +77,7 @@ class SimulatedTruth(Truth):
             raise ValueError(f"{self.prior.name}.step gave a bad outcome: {error}") from None
         return history.reward[0].numpy(), history.next_state[0].numpy()
 
-    def known(self, rules: Rules, rng: np.random.Generator) -> Known:
+    def known(self, rules: Rules, rng: np.random.Generator) -> KnownMDP:
         task = np.repeat(np.arange(self.size), _PROBES_AT_ONCE)
         tasks, (inputs, transitions) = take(self.tasks, task), rules.payoff.shape
         chance, reward = np.zeros((self.size, inputs, transitions)), np.zeros((self.size, inputs))
@@ -90,7 +90,7 @@ class SimulatedTruth(Truth):
                     -1, transitions
                 )
                 reward[:, row] += np.bincount(task, earned(rules, state, action, observed, reached))
-        return Known(chance / _PROBES, reward / _PROBES)
+        return KnownMDP(chance / _PROBES, reward / _PROBES)
 
 
 def batch_sizes(space: Tabular, tasks: int) -> list[int]:
@@ -129,7 +129,7 @@ def earned(
 class Oracle:
     """The agent that knows each task, and plays for the score."""
 
-    def __init__(self, worlds: Known, problem: Problem, rules: Rules) -> None:
+    def __init__(self, worlds: KnownMDP, problem: Problem, rules: Rules) -> None:
         self.worlds, self.problem = worlds, problem
         self.rules = rules._replace(discount=float(problem.scored_with))
         self._first, self._q = 0, np.empty((0, 0))

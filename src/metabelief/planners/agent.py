@@ -1,85 +1,64 @@
-"""What the built-in planners share: one agent, which checks its arguments and takes the best-ranked action."""
+"""The one agent behind every built-in planner: it asks for the options' values, and takes the best."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from metabelief.beliefs.base import Belief
-from metabelief.beliefs.tabular import TabularBelief
 from metabelief.core import catalog
-from metabelief.core.arrays import indices, numbers, whole
-from metabelief.core.once import once
+from metabelief.core.arrays import whole
 from metabelief.core.problem import Problem
-from metabelief.core.rules import Rules
 from metabelief.core.seeds import Seed, generator
-from metabelief.core.space import Space
 from metabelief.planners.base import Agent, Planner
-from metabelief.planners.finite.solve import TIED, Known, Solution, solve
-from metabelief.planners.finite.urns import UrnReader, Urns
-from metabelief.planners.scores.arms import Arms, BanditArms
+from metabelief.planners.candidates.acquisition import AcquisitionFunction
+from metabelief.planners.candidates.decision import CandidateDecision
+from metabelief.planners.decision import Decision, Options
+from metabelief.planners.finite.decision import FiniteDecision
+from metabelief.planners.finite.solve import TIED
 
-
-@dataclass(frozen=True)
-class Decision:
-    """One decision for each task of a batch."""
-
-    belief: TabularBelief
-    state: np.ndarray  # [tasks]
-    step: int
-    problem: Problem
-    rules: Rules
-    rng: np.random.Generator
-    memory: dict[str, Any]  # what the planner keeps between steps
-
-    @property
-    def bandit(self) -> bool:
-        return self.belief.space.states == 1
-
-    @property
-    def urns(self) -> Urns:
-        return self.arms.urns
-
-    @once
-    def arms(self) -> BanditArms:
-        return BanditArms(self.belief, self.rules, self.memory.setdefault("urns", UrnReader()))
-
-    def over_all_arms(self, scores: np.ndarray) -> np.ndarray:
-        """Scores of the allowed arms, as [tasks, actions]."""
-        table = np.full((len(scores), self.belief.space.actions), -np.inf)
-        table[:, self.arms.open] = scores
-        return table
-
-    def solve(self, name: str, worlds: Known) -> Solution:
-        """Solve `worlds` from this step on, starting from the last solution kept under `name`."""
-        solution = solve(worlds, self.rules, self.step, guess=self.memory.get(name))
-        self.memory[name] = solution.ahead
-        return solution
+# The agent uses the first whose interface the belief offers.
+DECISIONS: tuple[type[Decision], ...] = (FiniteDecision, CandidateDecision)
 
 
 class ValuePlanner(Planner):
-    """A planner that gives each action a value."""
+    """A planner that gives each action a value. To score candidate points too, be an `AcquisitionFunction`."""
 
     def start(self, problem: Problem, *, seed: Seed = None) -> "ValueAgent":
         return ValueAgent(self, problem, generator(seed, "agent"))
 
+    def prepare(self, belief: Belief, problem: Problem, *, seed: Seed = None) -> Planner:
+        agent = self.start(problem, seed=seed)
+        decision = agent.decision(belief)
+        return Prepared(agent.planner, agent.choice, decision.work_out(agent.planner))
+
+    def chosen(self, decision: Decision) -> "ValuePlanner":
+        """The planner that takes this decision and all later ones."""
+        return self
+
     @abstractmethod
-    def values(self, decision: Decision) -> np.ndarray:
+    def values(self, decision: FiniteDecision) -> np.ndarray:
         """[tasks, actions]"""
 
-    def ranking(self, decision: Decision) -> np.ndarray:
+    def ranking(self, decision: FiniteDecision) -> np.ndarray:
         """[tasks, actions] the agent takes the highest."""
         return self.values(decision)
 
-    def check(self, decision: Decision) -> None:
+    def work_out(self, decision: FiniteDecision) -> Any:
+        """Offline work, which `values` reads from `decision.offline(self)`."""
+        return None
+
+    def check(self, decision: FiniteDecision) -> None:
         """Refuse a problem that this planner cannot serve."""
 
-    def refuse(self, reason: str, instead: str) -> NoReturn:
-        raise ValueError(f"planner {catalog.origin(self)['name']} {reason}; use {instead}")
-
     def need(
-        self, decision: Decision, *, bandit: bool = False, total: bool = False, single_pulls: bool = False
+        self,
+        decision: FiniteDecision,
+        *,
+        bandit: bool = False,
+        total: bool = False,
+        single_pulls: bool = False,
     ) -> None:
         if bandit and not decision.bandit:
             self.refuse(f"is for bandits, and this has {decision.belief.space.states} states", "tree_search")
@@ -89,49 +68,37 @@ class ValuePlanner(Planner):
             self.refuse("plans one pull at a time, not blocks", "index or value_of_information")
 
 
-class OneStep(ValuePlanner):
-    """A rule that scores a bandit's arms, or any finite set of candidate points."""
+class OneStep(ValuePlanner, AcquisitionFunction):
+    """A rule whose `score` serves a bandit's arms and candidate points alike."""
 
-    @abstractmethod
-    def score(self, arms: Arms, problem: Problem, step: int, rng: np.random.Generator) -> np.ndarray:
-        """[tasks, actions] the agent takes the highest."""
-
-    def values(self, decision: Decision) -> np.ndarray:
+    def values(self, decision: FiniteDecision) -> np.ndarray:
         if decision.bandit:
-            return decision.over_all_arms(
-                self.score(decision.arms, decision.problem, decision.step, decision.rng)
-            )
+            scores = self.score(decision.arms, decision.problem, decision.step, decision.rng)
+            return decision.over_all_arms(scores)
         return self.mdp_values(decision)
 
-    def mdp_values(self, decision: Decision) -> np.ndarray:
+    def mdp_values(self, decision: FiniteDecision) -> np.ndarray:
         """`values`, where there are several states."""
         self.refuse(f"is for bandits, and this has {decision.belief.space.states} states", "tree_search")
 
 
-class OfflinePlanner(ValuePlanner):
-    """A planner that does most of its work once, at its first decision or in `prepare`."""
-
-    @abstractmethod
-    def work_out(self, decision: Decision) -> Any:
-        """Whatever later decisions read. They must not change it, as agents share it."""
-
-    def worked_out(self, decision: Decision, *, afresh: bool = False) -> Any:
-        if afresh or "offline" not in decision.memory:
-            decision.memory["offline"] = self.work_out(decision)
-        return decision.memory["offline"]
-
-    def prepare(self, belief: Belief, problem: Problem, *, seed: Seed = None) -> Planner:
-        return Prepared(self, self.work_out(self.start(problem, seed=seed).decision(belief)))
-
-
 @dataclass(frozen=True)
 class Prepared(Planner):
-    planner: OfflinePlanner
+    """A planner with its offline work done. `choice` names it, if `auto` chose it."""
+
+    planner: ValuePlanner
+    choice: str | None
     work: Any
+
+    @property
+    def spreads(self) -> bool:
+        return self.planner.spreads
 
     def start(self, problem: Problem, *, seed: Seed = None) -> "ValueAgent":
         agent = self.planner.start(problem, seed=seed)
-        agent.memory["offline"] = self.work
+        agent.choice = self.choice
+        if self.work is not None:
+            agent.memory["offline"] = self.work
         return agent
 
 
@@ -143,58 +110,47 @@ class ValueAgent(Agent):
             raise ValueError(f"a planner starts on a Problem, as from prior.problem(); got {problem!r}")
         self.planner, self.problem, self.rng = planner, problem, rng
         self.memory: dict[str, Any] = {}
-        self._bound: tuple[Space, Rules] | None = None
-
-    @property
-    def choice(self) -> str | None:
-        return self.memory.get("choice") or getattr(self.memory.get("continuous"), "choice", None)
+        self.choice: str | None = None
 
     def act(self, belief: Belief, *, state: Any = None, step: int = 0) -> Any:
-        if belief.space.kind == "features":
-            if "continuous" not in self.memory:
-                from metabelief.planners.continuous import start  # it imports this module
+        action, value = self.decision(belief, state, step).options(self.planner, ranked=True)
+        pick = np.where(_best(value), self.rng.random(value.shape), -1).argmax(-1)
+        taken = action[np.arange(len(pick)), pick]
+        return taken if belief.tasks is not None else taken[0] if taken.ndim > 1 else taken[0].item()
 
-                self.memory["continuous"] = start(self.planner, self.problem, self.rng)
-            return self.memory["continuous"].act(belief, state=state, step=step)
-        best = self.favourites(belief, state=state, step=step)
-        action = np.where(best, self.rng.random(best.shape), -1).argmax(-1)
-        return int(action) if belief.tasks is None else action
-
-    def favourites(self, belief: Belief, *, state: Any = None, step: int = 0) -> np.ndarray:
-        """[*batch, actions] flags on the actions that tie for first place. `act` picks among them at random."""
-        decision = self.decision(belief, state, step)
-        ranking = np.where(decision.rules.allowed[decision.state], self.planner.ranking(decision), -np.inf)
-        top = ranking.max(-1, keepdims=True)
-        if not np.isfinite(top).all():
-            raise ValueError("the belief gave an action a value that is not finite")
-        best = ranking >= top - TIED * np.abs(top)
-        return best[0] if belief.tasks is None else best
+    def options(self, belief: Belief, *, state: Any = None, step: int = 0) -> Options:
+        """The actions that the planner weighs, and their values: all of them, where they can be listed."""
+        options = self.decision(belief, state, step).options(self.planner, ranked=False)
+        return options if belief.tasks is not None else Options(options.action[0], options.value[0])
 
     def values(self, belief: Belief, *, state: Any = None, step: int = 0) -> np.ndarray:
-        """[*batch, actions] the planner's value of each action; −inf where it is not allowed."""
-        decision = self.decision(belief, state, step)
-        values = np.where(decision.rules.allowed[decision.state], self.planner.values(decision), -np.inf)
-        return values[0] if belief.tasks is None else values
+        """[*batch, options] the values alone; −inf where an action is not allowed."""
+        return self.options(belief, state=state, step=step).value
+
+    def favourites(self, belief: Belief, *, state: Any = None, step: int = 0) -> np.ndarray:
+        """[*batch, options] flags on those that tie for first place. `act` picks among them at random."""
+        best = _best(self.decision(belief, state, step).options(self.planner, ranked=True).value)
+        return best[0] if belief.tasks is None else best
 
     def decision(self, belief: Belief, state: Any = None, step: int = 0) -> Decision:
-        """The checked arguments of one decision. The state may be left out in a bandit, or at step 0."""
-        if not isinstance(belief, TabularBelief):
-            raise ValueError(f"this needs a belief over a bandit or an MDP; got {type(belief).__name__}")
-        space, problem = belief.space, self.problem
-        if whole("step", step, 0) >= problem.horizon:
+        """The checked arguments of one decision. Read `planner` after this, as `auto` makes way here."""
+        kind = next((kind for kind in DECISIONS if isinstance(belief, kind.needs)), None)
+        if kind is None:
             raise ValueError(
-                f"step {step} is past the end: the horizon is {problem.horizon}, and steps start at 0"
+                f"a planner acts on a belief, as from model.belief(); got {type(belief).__name__}"
             )
-        if problem.objective == "learn":
-            raise ValueError("objective='learn' is for continuous inputs; here it must be total or best")
-        if self._bound is None or self._bound[0] is not space:
-            self._bound = (space, Rules.of(problem, space))
-        if state is None and space.states > 1 and step % self._bound[1].episode:
-            raise ValueError("state is required")
-        here = indices("state", numbers("state", problem.start if state is None else state), space.states)
-        if here.numel() not in (1, belief.size):
-            raise ValueError(f"state has {here.numel()} entries, but the belief has {belief.size} task(s)")
-        states = np.broadcast_to(here.numpy().ravel(), belief.size)
-        decision = Decision(belief, states, int(step), problem, self._bound[1], self.rng, self.memory)
-        self.planner.check(decision)
+        if whole("step", step, 0) >= self.problem.horizon:
+            raise ValueError(
+                f"step {step} is past the end: the horizon is {self.problem.horizon}, and steps start at 0"
+            )
+        decision = kind.read(belief, state, int(step), self.problem, self.rng, self.memory)
+        if (chosen := self.planner.chosen(decision)) is not self.planner:
+            self.planner, self.choice = chosen, catalog.origin(chosen)["name"]
         return decision
+
+
+def _best(value: np.ndarray) -> np.ndarray:
+    top = value.max(-1, keepdims=True)
+    if not np.isfinite(top).all():
+        raise ValueError("the belief gave an action a value that is not finite")
+    return value >= top - TIED * np.abs(top)

@@ -1,7 +1,7 @@
 """What a planner is: a rule that sees a Belief and a Problem, and nothing else."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, NoReturn
 
 from metabelief.beliefs.base import Belief
 from metabelief.core import catalog
@@ -31,6 +31,9 @@ class Planner(ABC):
     def prepare(self, belief: Belief, problem: Problem, *, seed: Seed = None) -> "Planner":
         """This planner with its offline work done for one starting belief, so that many agents share it."""
         return self
+
+    def refuse(self, reason: str, instead: str) -> NoReturn:
+        raise ValueError(f"planner {catalog.origin(self)['name']} {reason}; use {instead}")
 
 
 def planner(name: str | Planner, /, **settings: Any) -> Planner:

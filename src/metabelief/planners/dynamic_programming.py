@@ -7,25 +7,26 @@ import numpy as np
 
 from metabelief.beliefs.base import Belief
 from metabelief.core.problem import Problem
-from metabelief.planners.agent import Decision, OfflinePlanner
+from metabelief.planners.agent import ValuePlanner
+from metabelief.planners.finite.decision import FiniteDecision
 from metabelief.planners.finite.hyper_states import Layer
-from metabelief.planners.finite.lookahead import search
+from metabelief.planners.lookahead import search
 
 Table = dict[int, tuple[np.ndarray, np.ndarray]]  # for each step, sorted fingerprints and their action values
 
 
 @dataclass(frozen=True)
-class DynamicProgramming(OfflinePlanner):
+class DynamicProgramming(ValuePlanner):
     """Solves once for every hyper-state that can follow, and again only if it meets one that could not."""
 
-    def check(self, decision: Decision) -> None:
+    def check(self, decision: FiniteDecision) -> None:
         self.need(decision, single_pulls=True)
         if decision.rules.real:
             self.refuse(
                 "cannot list the outcomes of a real reward", "lookahead" if decision.bandit else "tree_search"
             )
 
-    def work_out(self, decision: Decision) -> Table:
+    def work_out(self, decision: FiniteDecision) -> Table:
         layer = Layer.of(decision.belief, decision.state)
         _, first = np.unique(layer.fingerprints(), return_index=True)
         tables = search(
@@ -37,11 +38,11 @@ class DynamicProgramming(OfflinePlanner):
         )
         return dict(enumerate(tables, decision.step))
 
-    def values(self, decision: Decision) -> np.ndarray:
+    def values(self, decision: FiniteDecision) -> np.ndarray:
         wanted = Layer.of(decision.belief, decision.state).fingerprints()
-        values = _look_up(self.worked_out(decision), decision.step, wanted)
+        values = _look_up(decision.offline(self), decision.step, wanted)
         if values is None:
-            values = _look_up(self.worked_out(decision, afresh=True), decision.step, wanted)
+            values = _look_up(decision.offline(self, afresh=True), decision.step, wanted)
         assert values is not None
         return values
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from metabelief.core.arrays import whole
 from metabelief.core.compiled import compiled
-from metabelief.planners.agent import Decision, ValuePlanner
-from metabelief.planners.scores.calibration import DEEPEST, beta_lift, calibrate, normal_lift
+from metabelief.planners.agent import ValuePlanner
+from metabelief.planners.finite.calibration import DEEPEST, beta_lift, calibrate, normal_lift
+from metabelief.planners.finite.decision import FiniteDecision
 
 _LEAST, _MOST, _PER_DOUBLING = -12, 24, 2  # the tables' nodes, as powers of 2
 _NODES = (_MOST - _LEAST) * _PER_DOUBLING + 2
@@ -29,14 +30,14 @@ class Index(ValuePlanner):
 
     gittins: bool = False
 
-    def check(self, decision: Decision) -> None:
+    def check(self, decision: FiniteDecision) -> None:
         self.need(decision, bandit=True, total=True)
         if self.gittins and decision.rules.discount == 1:
             self.refuse(
                 "needs a discount below 1 for gittins=true", "the finite-horizon index, gittins=false"
             )
 
-    def values(self, decision: Decision) -> np.ndarray:
+    def values(self, decision: FiniteDecision) -> np.ndarray:
         arms, rules, block = decision.arms, decision.rules, decision.problem.block
         steps = _steps(rules.discount, None if self.gittins else rules.horizon - decision.step)
         mean, variance = arms.mixture_mean, arms.own_variance

@@ -7,7 +7,7 @@ that region shrinks as successes close in on it, so one chance failure does not 
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -19,10 +19,13 @@ from metabelief.core.limits import LIMITS, check_limit
 from metabelief.core.problem import Problem
 from metabelief.core.seeds import Seed, generator
 from metabelief.planners import base
-from metabelief.planners.base import Planner
-from metabelief.planners.continuous import PointAgent, start
-from metabelief.planners.scores.candidates import Candidates, best_tried
-from metabelief.planners.scores.refine import Snap, distances
+from metabelief.planners.agent import ValueAgent
+from metabelief.planners.arms import Arms
+from metabelief.planners.base import Agent, Planner
+from metabelief.planners.candidates.acquisition import Acquisition, AcquisitionFunction
+from metabelief.planners.candidates.candidates import Candidates, best_tried
+from metabelief.planners.candidates.decision import CandidateDecision, allowed_rows
+from metabelief.planners.candidates.refine import Snap, distances
 
 _PASSES = 64  # times that a batch's candidates are scored; a larger batch takes several points each time
 _IMAGINED = 512  # the most imagined outcomes that the belief is given at once
@@ -31,10 +34,21 @@ _SHORTLIST = 2048  # rows that stay in the running after the first pick
 _CLEARANCE = 1.5  # in the box, a point must be this many times further from failures than from successes
 
 
+@dataclass(frozen=True)
+class _Nearness(AcquisitionFunction):
+    """Scores for a user's own agent, which only acts: how near each candidate is to its pick from them."""
+
+    agent: Agent
+
+    def score(self, arms: Arms, problem: Problem, step: int, rng: np.random.Generator) -> np.ndarray:
+        assert isinstance(arms, Candidates)
+        point = self.agent.act(arms.belief, state=arms.action[0].numpy(), step=step)
+        return -(arms.action - torch.as_tensor(point).flatten()).square().sum(-1).numpy()
+
+
 @dataclass
 class _Batch:
-    agent: PointAgent
-    step: int
+    acquisition: Acquisition
     belief: FeatureBelief  # with the imagined outcomes
     known: FeatureBelief  # without them
     incumbent: Tensor | None
@@ -54,10 +68,17 @@ class _Batch:
     ) -> "_Batch":
         if belief.tasks is not None or belief.space.contexts:
             raise ValueError("a batch of points is chosen for a single belief, with no context")
-        agent = start(base.planner(planner or "auto"), problem, generator(seed, "agent"))
+        step, rng = min(step, problem.horizon - 1), generator(seed, "agent")
+        agent = base.planner(planner or "auto").start(problem, seed=rng)
+        if isinstance(agent, ValueAgent):
+            acquisition = cast(CandidateDecision, agent.decision(belief, step=step)).acquisition(
+                agent.planner
+            )
+        else:
+            acquisition = Acquisition(_Nearness(agent), problem, step, rng)
         waiting, lost = (_read(belief, [] if points is None else points) for points in (pending, failed))
-        incumbent = None if agent.blind(belief).all() else best_tried(belief)
-        batch = cls(agent, min(step, problem.horizon - 1), belief, belief, incumbent, waiting[:, :0], lost)
+        incumbent = None if acquisition.fills_space(belief).all() else best_tried(belief)
+        batch = cls(acquisition, belief, belief, incumbent, waiting[:, :0], lost)
         batch.imagine(lost)
         batch.take(waiting)
         return batch
@@ -68,7 +89,7 @@ class _Batch:
     def imagine(self, points: Tensor) -> Tensor | None:
         """Condition on the expected outcomes at `points`, and give those."""
         points = points[:, : max(min(_IMAGINED, LIMITS["observations"] - self.belief.history.rows), 0)]
-        if not points.shape[1] or self.agent.blind(self.known).all():
+        if not points.shape[1] or self.acquisition.fills_space(self.known).all():
             return None
         view = self.view(points)
         outcome = (
@@ -86,7 +107,7 @@ class _Batch:
             best = outcome.amax(1, keepdim=True)
             self.incumbent = best if self.incumbent is None else torch.maximum(self.incumbent, best)
 
-    def doomed(self, points: Tensor, clearance: float) -> Tensor:
+    def near_failure(self, points: Tensor, clearance: float) -> Tensor:
         """[1, points] flags on those that are too near a failure."""
         seen, space = self.known.history, self.known.space
         if not self.failed.shape[1] or not seen.rows or space.classes:
@@ -96,13 +117,13 @@ class _Batch:
         )
 
     def ranked(self, view: Candidates, clearance: float) -> np.ndarray:
-        """Candidates from first choice to last. The doomed come last of all."""
-        doomed = self.doomed(view.action, clearance)[0].numpy()
-        hopeful = np.arange(len(doomed)) if doomed.all() else np.flatnonzero(~doomed)
-        scores = np.full(len(doomed), -np.inf)
-        part = view.take(torch.from_numpy(hopeful)[None])
-        scores[hopeful] = self.agent.scores(part, self.step, torch.cat([self.taken, self.failed], 1))[0]
-        return np.lexsort([self.agent.rng.random(len(scores)), -scores, doomed])
+        """Candidates from first choice to last. Those near a failure come last of all."""
+        risky = self.near_failure(view.action, clearance)[0].numpy()
+        safe = np.arange(len(risky)) if risky.all() else np.flatnonzero(~risky)
+        scores = np.full(len(risky), -np.inf)
+        part = view.take(torch.from_numpy(safe)[None])
+        scores[safe] = self.acquisition.scores(part, torch.cat([self.taken, self.failed], 1))[0]
+        return np.lexsort([self.acquisition.rng.random(len(scores)), -scores, risky])
 
 
 def _read(belief: FeatureBelief, points: Any) -> Tensor:
@@ -127,18 +148,19 @@ def choose(
     table = _read(belief, candidates)
     check_limit("candidates", table.shape[1])
     check_limit("batch", whole("count", count))
-    if count > table.shape[1]:
-        raise ValueError(f"{count} points were asked for, but only {table.shape[1]} candidates are left")
+    allowed = np.arange(table.shape[1])[allowed_rows(problem, belief, table)]
+    if count > len(allowed):
+        raise ValueError(f"{count} points were asked for, but only {len(allowed)} candidates are left")
     batch = _Batch.open(planner, belief, problem, step, pending, failed, seed)
     goals = table if targets is None else _read(belief, targets)
-    rows, picks = _within_reach(batch, table, count), list[int]()
+    rows, picks = allowed[_within_reach(batch, table[:, allowed], count)], list[int]()
     while len(picks) < count:
         order = rows[batch.ranked(replace(batch.view(table[:, rows]), targets=goals), 1.0)]
         new = order[: min(math.ceil(count / _PASSES), count - len(picks))]
         picks, rows = [*picks, *new], order[len(new) :]
         # The best, and others in case they are all alike.
         if len(rows) > 2 * (kept := max(_SHORTLIST // 2, count)):
-            rows = np.r_[rows[:kept], batch.agent.rng.choice(rows[kept:], kept, replace=False)]
+            rows = np.r_[rows[:kept], batch.acquisition.rng.choice(rows[kept:], kept, replace=False)]
         if len(picks) < count:
             batch.take(table[:, new])
     return np.array(picks)
@@ -150,7 +172,7 @@ def _within_reach(batch: _Batch, table: Tensor, count: int) -> np.ndarray:
     affordable = max(int(_WORK / (seen.rows + 300) ** 2), 2 * count)
     if rows <= affordable:
         return np.arange(rows)
-    sample = batch.agent.rng.choice(rows, affordable // 2, replace=False)
+    sample = batch.acquisition.rng.choice(rows, affordable // 2, replace=False)
     leaders = table[:, sample[batch.ranked(batch.view(table[:, sample]), 1.0)[:8]]]
     if not batch.known.space.classes:
         best = (
@@ -176,6 +198,7 @@ def propose(
 ) -> np.ndarray:
     """[count, inputs] distinct points of the box, none of them pending, failed or among those to `avoid`."""
     check_limit("batch", whole("count", count))
+    allowed_rows(problem, belief, None)
     batch, space = _Batch.open(planner, belief, problem, step, pending, failed, seed), belief.space
     first, barred = batch.taken.shape[1], _read(belief, [] if avoid is None else avoid)
 
@@ -183,10 +206,10 @@ def propose(
         return distances(space, points, torch.cat([batch.taken, batch.failed, barred], 1)) < 1e-12
 
     def closed(points: Tensor) -> Tensor:
-        return used(points) | batch.doomed(points, _CLEARANCE)
+        return used(points) | batch.near_failure(points, _CLEARANCE)
 
     while (left := count - batch.taken.shape[1] + first) > 0:
-        view = batch.agent.search(batch.view(torch.zeros(1, 1, space.inputs).double()), snap, closed)
+        view = batch.acquisition.search(batch.view(torch.zeros(1, 1, space.inputs).double()), snap, closed)
         wanted = min(math.ceil(count / _PASSES), left)
         if wanted > 1 or closed(view.action).all():  # the few best of a search are near copies of each other
             view = view.at(torch.cat([view.action[:, :1], view.targets], 1))  # type: ignore[list-item]

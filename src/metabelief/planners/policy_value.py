@@ -3,14 +3,15 @@
 import numpy as np
 
 from metabelief.beliefs.base import Belief
+from metabelief.beliefs.tabular import TabularBelief
 from metabelief.core.arrays import whole
 from metabelief.core.problem import Problem
-from metabelief.core.seeds import Seed
+from metabelief.core.seeds import Seed, generator
 from metabelief.planners import base
 from metabelief.planners.agent import ValueAgent
+from metabelief.planners.finite.decision import FiniteDecision
 from metabelief.planners.finite.hyper_states import Budget, Layer, branch, child_fingerprints, children
 from metabelief.planners.finite.solve import known
-from metabelief.planners.scores.baselines import Greedy
 
 
 def policy_value(
@@ -27,8 +28,10 @@ def policy_value(
     It is exact for a planner that depends on the hyper-state alone, ties included. One that draws at random is
     asked `repeats` times in each hyper-state, and the result is then an unbiased estimate.
     """
-    decision = Greedy().start(problem).decision(belief)
-    judge = Greedy().start(problem).decision(truth or belief).belief
+    judge = truth or belief
+    if not isinstance(belief, TabularBelief) or not isinstance(judge, TabularBelief):
+        raise ValueError("policy_value lists hyper-states, so it needs beliefs over a bandit or a finite MDP")
+    decision = FiniteDecision.read(belief, None, 0, problem, generator(seed), {})
     if belief.tasks or judge.tasks or judge.space.to_json() != belief.space.to_json():
         raise ValueError("policy_value takes single beliefs over one space")
     if decision.rules.real or problem.block > 1:

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from metabelief.core.seeds import Seed, generator
-from metabelief.planners.scores.arms import BanditArms
+from metabelief.planners.finite.arms import BanditArms
 
 _GRID = 6 * np.sinh(np.linspace(-4, 4, 41)) / np.sinh(4)  # in sds; dense where a well-known leader lies
 _SWEEPS = 8

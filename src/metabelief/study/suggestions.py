@@ -12,8 +12,8 @@ from metabelief.core.limits import LIMITS
 from metabelief.core.problem import Problem
 from metabelief.core.rules import Rules
 from metabelief.planners.base import Planner, planner
+from metabelief.planners.finite.arms import BanditArms
 from metabelief.planners.points import choose, propose
-from metabelief.planners.scores.arms import BanditArms
 from metabelief.study.allocation import Standing, allocate
 from metabelief.study.options import Options
 from metabelief.study.state import State

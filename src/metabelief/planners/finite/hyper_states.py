@@ -14,7 +14,7 @@ from metabelief.core.compiled import compiled
 from metabelief.core.history import History
 from metabelief.core.limits import check_limit
 from metabelief.core.rules import Rules
-from metabelief.planners.tree.hashing import scramble
+from metabelief.planners.finite.hashing import scramble
 
 _REAL_OUTCOMES = 7  # Gauss–Hermite nodes that stand for a real reward
 _ENTRIES = 4_000_000  # numbers worked on at once

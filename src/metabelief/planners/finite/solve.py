@@ -13,7 +13,7 @@ TOLERANCE = 1e-4  # of the rewards' range
 _FORGOTTEN = 1e-3  # a discount below which the horizon, and so the values started from, no longer matter
 
 
-class Known(NamedTuple):
+class KnownMDP(NamedTuple):
     chance: np.ndarray  # [worlds, inputs, successors]
     reward: np.ndarray  # [worlds, inputs] expected
 
@@ -27,11 +27,11 @@ class Solution(NamedTuple):
         return self.q[np.arange(len(self.q)), 0, state]
 
 
-def known(worlds: Worlds, rules: Rules) -> Known:
+def known(worlds: Worlds, rules: Rules) -> KnownMDP:
     """Worlds with any leading axes, flattened."""
     chance = np.require(worlds.transitions.numpy().reshape(-1, *rules.payoff.shape), np.float64, ["C", "W"])
     reward = worlds.mean_unknown_reward.numpy().reshape(len(chance), -1)
-    return Known(chance, expected_payoff(chance, rules) + rules.unknown_share * reward)
+    return KnownMDP(chance, expected_payoff(chance, rules) + rules.unknown_share * reward)
 
 
 def expected_payoff(chance: np.ndarray, rules: Rules) -> np.ndarray:
@@ -44,7 +44,7 @@ def stationary(rules: Rules, step: int) -> bool:
 
 
 def solve(
-    worlds: Known,
+    worlds: KnownMDP,
     rules: Rules,
     step: int,
     *,

@@ -35,8 +35,8 @@ class Moments(NamedTuple):
     """Of a step's reward plus the discounted worth of where it leads, [tasks, inputs, components]."""
 
     mean: np.ndarray
-    doubt: np.ndarray  # the variance of that mean, given the component
-    noise: np.ndarray  # the variance that would be left if the task were known
+    epistemic: np.ndarray  # the variance of that mean, given the component
+    aleatoric: np.ndarray  # the variance that would be left if the task were known
 
 
 class UrnReader:
@@ -179,15 +179,15 @@ def _moments(urns: Urns, rules: Rules, ahead: np.ndarray, table: np.ndarray) -> 
                     first += chance[t, r, c, transition] * gap
                     second += chance[t, r, c, transition] * gap * gap
                 variance = max(second - first * first, 0.0)
-                doubt = variance / (urns.transition_strength[t, r, c] + 1)
+                epistemic = variance / (urns.transition_strength[t, r, c] + 1)
                 t, r, c = place(urns.reward, task, row, component)
                 reward, reward_variance = reward_moments(
                     rules, urns.reward[t, r, c], urns.reward_strength[t, r, c]
                 )
-                doubt += reward_variance / (urns.reward_strength[t, r, c] + 1)
+                epistemic += reward_variance / (urns.reward_strength[t, r, c] + 1)
                 table[0, task, row, component] = worth[0] + first + reward
-                table[1, task, row, component] = doubt
-                table[2, task, row, component] = variance + reward_variance - doubt
+                table[1, task, row, component] = epistemic
+                table[2, task, row, component] = variance + reward_variance - epistemic
 
 
 def average(urns: Urns, table: np.ndarray) -> np.ndarray:
@@ -195,7 +195,7 @@ def average(urns: Urns, table: np.ndarray) -> np.ndarray:
     return table[..., 0] if table.shape[-1] == 1 else np.einsum("tic,tc->ti", table, urns.weight)
 
 
-def mean_world(urns: Urns, rules: Rules) -> solve.Known:
+def mean_world(urns: Urns, rules: Rules) -> solve.KnownMDP:
     def mixed(table: np.ndarray) -> np.ndarray:
         mean = table[:, :, 0] if table.shape[2] == 1 else (urns.weight[:, None, None] @ table)[:, :, 0]
         shape = (len(urns.weight), len(rules.payoff), table.shape[-1])
@@ -203,4 +203,4 @@ def mean_world(urns: Urns, rules: Rules) -> solve.Known:
 
     chance, reward = mixed(urns.transition), mixed(urns.reward)
     reward = reward[..., 0] if rules.real else reward @ rules.values
-    return solve.Known(chance, solve.expected_payoff(chance, rules) + rules.unknown_share * reward)
+    return solve.KnownMDP(chance, solve.expected_payoff(chance, rules) + rules.unknown_share * reward)

@@ -5,19 +5,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from metabelief.core.problem import Problem
-from metabelief.planners.agent import Decision, OneStep
+from metabelief.planners.agent import OneStep
+from metabelief.planners.arms import Arms
+from metabelief.planners.finite.decision import FiniteDecision
 from metabelief.planners.finite.solve import known
-from metabelief.planners.scores.arms import Arms
 
 
 @dataclass(frozen=True)
 class Random(OneStep):
     """Any allowed action, with equal chances."""
 
+    uniform = True
+
     def score(self, arms: Arms, problem: Problem, step: int, rng: np.random.Generator) -> np.ndarray:
         return rng.random(arms.mean.shape)
 
-    def values(self, decision: Decision) -> np.ndarray:
+    def values(self, decision: FiniteDecision) -> np.ndarray:
         return np.zeros((decision.belief.size, decision.belief.space.actions))
 
 
@@ -25,8 +28,10 @@ class Random(OneStep):
 class Greedy(OneStep):
     """The best action if the posterior mean were the truth."""
 
+    separable = True
+
     def score(self, arms: Arms, problem: Problem, step: int, rng: np.random.Generator) -> np.ndarray:
         return arms.mean
 
-    def mdp_values(self, decision: Decision) -> np.ndarray:
+    def mdp_values(self, decision: FiniteDecision) -> np.ndarray:
         return decision.solve("mean", known(decision.belief.mean_world(), decision.rules)).at(decision.state)

@@ -5,14 +5,13 @@ Scores are in nats. For real outcomes they are those of a normal with the predic
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from metabelief.planners.scores.candidates import Candidates
+from metabelief.planners.candidates.candidates import Candidates
 from metabelief.planners.scores.improvement import PointRule
 
 
@@ -50,7 +49,10 @@ class Epig(PointRule):
     candidates: PositiveInt = 192
     targets: PositiveInt = 256
 
-    separable: ClassVar[bool] = False
+    separable = False
+
+    def guide(self, candidates: Candidates, rng: np.random.Generator) -> Tensor:
+        return torch.from_numpy(Bald().rate(candidates, rng))
 
     def rate(self, candidates: Candidates, rng: np.random.Generator) -> np.ndarray:
         own = np.log(Bald().rate(candidates, rng).clip(1e-300))

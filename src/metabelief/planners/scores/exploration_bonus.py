@@ -7,23 +7,24 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import NonNegativeFloat
 
-from metabelief.planners.agent import Decision, ValuePlanner
-from metabelief.planners.finite.solve import Known, Solution
+from metabelief.planners.agent import ValuePlanner
+from metabelief.planners.finite.decision import FiniteDecision
+from metabelief.planners.finite.solve import KnownMDP, Solution
 from metabelief.planners.finite.urns import Moments, average, mean_world, moments
 
 SCALE = 0.2
 
 
 class Optimism(NamedTuple):
-    world: Known  # the posterior mean
+    world: KnownMDP  # the posterior mean
     plain: Solution  # of `world`
     parts: Moments  # of each input's backed-up value under `plain`
     rate: np.ndarray  # [tasks, inputs] the share of its surprise by which one outcome moves that value
     bonus: np.ndarray  # [tasks, inputs]
 
     @property
-    def hopeful(self) -> Known:
-        return Known(self.world.chance, self.world.reward + self.bonus)
+    def optimistic(self) -> KnownMDP:
+        return KnownMDP(self.world.chance, self.world.reward + self.bonus)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,20 +37,20 @@ class ExplorationBonus(ValuePlanner):
 
     scale: NonNegativeFloat = SCALE
 
-    def check(self, decision: Decision) -> None:
+    def check(self, decision: FiniteDecision) -> None:
         self.need(decision, total=True)
 
-    def values(self, decision: Decision) -> np.ndarray:
-        return decision.solve("hopeful", optimism(decision, self.scale).hopeful).at(decision.state)
+    def values(self, decision: FiniteDecision) -> np.ndarray:
+        return decision.solve("optimistic", optimism(decision, self.scale).optimistic).at(decision.state)
 
 
-def optimism(decision: Decision, scale: float) -> Optimism:
+def optimism(decision: FiniteDecision, scale: float) -> Optimism:
     urns = decision.urns
     world = mean_world(urns, decision.rules)
     plain = decision.solve("mean", world)
     parts = moments(urns, decision.rules, plain.ahead)
-    doubt = average(urns, parts.doubt + (parts.mean - average(urns, parts.mean)[..., None]) ** 2)
-    spread = doubt + average(urns, parts.noise) / decision.problem.block
-    rate = np.divide(doubt, spread, out=np.zeros_like(doubt), where=spread > 0)
+    epistemic = average(urns, parts.epistemic + (parts.mean - average(urns, parts.mean)[..., None]) ** 2)
+    spread = epistemic + average(urns, parts.aleatoric) / decision.problem.block
+    rate = np.divide(epistemic, spread, out=np.zeros_like(epistemic), where=spread > 0)
     bonus = scale * math.log(decision.problem.weight(decision.step)) * rate * np.sqrt(spread)
     return Optimism(world, plain, parts, rate, bonus)

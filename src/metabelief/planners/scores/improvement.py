@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -10,9 +9,10 @@ import torch
 from metabelief.beliefs.features import single_pulls
 from metabelief.beliefs.marginals import normal_nodes
 from metabelief.core.problem import Problem
-from metabelief.planners.agent import Decision, OneStep
-from metabelief.planners.scores.arms import Arms
-from metabelief.planners.scores.candidates import Candidates, best_tried
+from metabelief.planners.agent import OneStep
+from metabelief.planners.arms import Arms
+from metabelief.planners.candidates.candidates import Candidates, best_tried
+from metabelief.planners.finite.decision import FiniteDecision
 
 _FIRST, _SECOND, _OUTCOMES = (
     12,
@@ -24,7 +24,7 @@ _FIRST, _SECOND, _OUTCOMES = (
 class PointRule(OneStep):
     """A one-step rule for continuous inputs only."""
 
-    separable: ClassVar[bool] = True  # whether a candidate's score is its own, whatever others there are
+    separable = True
 
     @abstractmethod
     def rate(self, candidates: Candidates, rng: np.random.Generator) -> np.ndarray:
@@ -34,7 +34,7 @@ class PointRule(OneStep):
         assert isinstance(arms, Candidates)
         return self.rate(arms, rng)
 
-    def check(self, decision: Decision) -> None:
+    def check(self, decision: FiniteDecision) -> None:
         self.refuse("is for continuous inputs", "value_of_information")
 
 
@@ -60,8 +60,13 @@ def two_steps(candidates: Candidates, problem: Problem, step: int, rng: np.rando
     first, (nodes, chances) = candidates.take(transitions), normal_nodes(_OUTCOMES)
     outcomes = torch.stack([first.marginals.outcome().icdf(torch.special.ndtr(node)) for node in nodes], -1)
     copies = outcomes[0].numel()
+    if problem.block > 1:  # the mean of a block has less of the noise
+        mean, noise = (torch.from_numpy(part)[..., None] for part in (first.mean, first.noise))
+        variance = first.variance[..., None]
+        outcomes = mean + (outcomes - mean) * ((variance + noise / problem.block) / (variance + noise)).sqrt()
     state, action = (part.flatten(0, 1).repeat_interleave(_OUTCOMES, 0)[:, None] for part in first.inputs)
-    later = candidates.belief.fork(copies).assume(single_pulls(state, action, outcomes.view(-1, 1)))
+    rows = single_pulls(state, action, problem.block * outcomes.view(-1, 1))
+    later = candidates.belief.fork(copies).assume(replace(rows, count=problem.block * rows.count))
     state, action = (part.repeat_interleave(copies, 0) for part in replies.inputs)
     after = Candidates(later, state, action)
     if total:

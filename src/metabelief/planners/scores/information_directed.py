@@ -7,7 +7,8 @@ import numpy as np
 from pydantic import Field
 
 from metabelief.core.compiled import compiled
-from metabelief.planners.agent import Decision, ValuePlanner
+from metabelief.planners.agent import ValuePlanner
+from metabelief.planners.finite.decision import FiniteDecision
 from metabelief.planners.finite.solve import known
 
 
@@ -21,10 +22,10 @@ class InformationDirected(ValuePlanner):
 
     worlds: Annotated[int, Field(ge=2)] = 256
 
-    def check(self, decision: Decision) -> None:
+    def check(self, decision: FiniteDecision) -> None:
         self.need(decision, bandit=True, total=True)
 
-    def values(self, decision: Decision) -> np.ndarray:
+    def values(self, decision: FiniteDecision) -> np.ndarray:
         belief, space, arms = decision.belief, decision.belief.space, decision.arms.open
         if decision.problem.weight(decision.step) == 1:  # nothing learned now could be used
             return decision.over_all_arms(decision.arms.mean)

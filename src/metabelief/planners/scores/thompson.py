@@ -11,9 +11,10 @@ from pydantic import Field, PositiveInt
 from metabelief.core.problem import Problem
 from metabelief.core.statistics import Statistics
 from metabelief.core.worlds import Worlds
-from metabelief.planners.agent import Decision, OneStep
+from metabelief.planners.agent import OneStep
+from metabelief.planners.arms import Arms
+from metabelief.planners.finite.decision import FiniteDecision
 from metabelief.planners.finite.solve import known, solve, stationary
-from metabelief.planners.scores.arms import Arms
 
 _MOST_LAYERS = 64  # steps of a time-dependent policy that are solved and kept at once
 
@@ -44,10 +45,10 @@ class Thompson(OneStep):
     def score(self, arms: Arms, problem: Problem, step: int, rng: np.random.Generator) -> np.ndarray:
         return arms.draw(1, rng)[:, 0]
 
-    def values(self, decision: Decision) -> np.ndarray:
+    def values(self, decision: FiniteDecision) -> np.ndarray:
         return self.mdp_values(decision) if self.stretch else super().values(decision)
 
-    def mdp_values(self, decision: Decision) -> np.ndarray:
+    def mdp_values(self, decision: FiniteDecision) -> np.ndarray:
         belief, step, rules = decision.belief, decision.step, decision.rules
         kept: _Followed | None = decision.memory.get("followed")
         if kept is None or kept.step != step - 1 or len(kept.until) != belief.size:
@@ -80,12 +81,12 @@ class Thompson(OneStep):
         kept.step, kept.statistics, decision.memory["followed"] = step, belief.statistics, kept
         return kept.q[np.arange(belief.size), layer, decision.state]
 
-    def _draw(self, decision: Decision, tasks: np.ndarray) -> Worlds:
+    def _draw(self, decision: FiniteDecision, tasks: np.ndarray) -> Worlds:
         belief = decision.belief if len(tasks) == decision.belief.size else decision.belief[tasks]
         worlds = belief.sample_worlds(1, seed=decision.rng)
         return worlds if belief.tasks is None else worlds[:, 0]
 
-    def _until(self, decision: Decision) -> int:
+    def _until(self, decision: FiniteDecision) -> int:
         if self.stretch:
             return decision.step + self.stretch
         if decision.problem.episode:

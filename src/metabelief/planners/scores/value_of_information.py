@@ -10,9 +10,10 @@ import numpy as np
 from pydantic import PositiveInt
 
 from metabelief.core.problem import Problem
-from metabelief.planners.agent import Decision, OneStep
+from metabelief.planners.agent import OneStep
+from metabelief.planners.arms import Arms
+from metabelief.planners.finite.decision import FiniteDecision
 from metabelief.planners.finite.solve import known, solve
-from metabelief.planners.scores.arms import Arms
 
 _LOOKS = 4.0  # each longer look at an arm that is weighed has this many times the pulls of the last
 
@@ -38,7 +39,7 @@ class ValueOfInformation(OneStep):
             steps = int(steps * _LOOKS)
         return arms.mean + worth if total else worth
 
-    def mdp_values(self, decision: Decision) -> np.ndarray:
+    def mdp_values(self, decision: FiniteDecision) -> np.ndarray:
         space, tasks, allowed = (
             decision.belief.space,
             decision.belief.size,

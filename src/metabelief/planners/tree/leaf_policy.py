@@ -9,8 +9,8 @@ from metabelief.core.rules import Rules
 from metabelief.planners.finite.solve import induct
 from metabelief.planners.finite.urns import Urns, place
 
-VOTING = 1e-4  # the least weight that gives a component a vote
-_VOTERS = 32
+LEAST_WEIGHT = 1e-4  # the least weight that gives a component a vote
+_RESAMPLED = 32
 
 
 class Leaf(NamedTuple):
@@ -18,27 +18,27 @@ class Leaf(NamedTuple):
 
     q: np.ndarray  # [layers, states, actions] with the bonus; the last layer holds from then on
     bonus: np.ndarray  # [inputs]
-    fade: np.ndarray  # [depth] the share of the bonus that is left at each step
+    decay: np.ndarray  # [depth] the share of the bonus that is left at each step
     rate: np.ndarray  # [inputs] n outcomes divide the bonus by 1 + n · rate
     strength: np.ndarray  # [inputs] how many outcomes the root's estimate is worth
     expected: np.ndarray  # [inputs] that estimate, of reward plus discounted potential
     voters: np.ndarray  # [voters] the components that it weighs against each other; none if there is one
     votes: np.ndarray  # [voters] their weights
-    dissent: np.ndarray  # [inputs, voters] each one's estimate, less `expected`
+    deviations: np.ndarray  # [inputs, voters] each one's estimate, less `expected`
     rewards: np.ndarray  # [inputs, voters] each one's mean reward, read only if `replans`
     replans: bool  # whether it solves the voters' mean world again when some of them are refuted
 
 
 @compiled
-def elect(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def resample(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A few components that stand for a mixture, and their weights; none where one is as good as certain."""
-    votes = np.where(weight > VOTING, weight, 0.0)
-    if np.count_nonzero(votes) > _VOTERS or votes.sum() < 0.99:
+    votes = np.where(weight > LEAST_WEIGHT, weight, 0.0)
+    if np.count_nonzero(votes) > _RESAMPLED or votes.sum() < 0.99:
         # Each then gets the even quantiles that it holds.
         mass, given = 0.0, 0
         for component in range(len(weight)):
             mass += weight[component]
-            votes[component] = int(mass * _VOTERS + 0.5) - given
+            votes[component] = int(mass * _RESAMPLED + 0.5) - given
             given += int(votes[component])
     voters = np.flatnonzero(votes)
     voters = voters[: len(voters) * (len(voters) > 1)]

@@ -8,11 +8,11 @@ import numpy as np
 from metabelief.core.compiled import compiled
 from metabelief.core.problem import Problem
 from metabelief.core.rules import Rules
-from metabelief.planners.agent import Decision
-from metabelief.planners.finite.solve import TOLERANCE, Known, elapsed, induct, solve, stationary
+from metabelief.planners.finite.decision import FiniteDecision
+from metabelief.planners.finite.solve import TOLERANCE, KnownMDP, elapsed, induct, solve, stationary
 from metabelief.planners.finite.urns import Urns, average, moments, of_task
 from metabelief.planners.scores.exploration_bonus import optimism
-from metabelief.planners.tree.leaf_policy import VOTING, Leaf, elect
+from metabelief.planners.tree.leaf_policy import LEAST_WEIGHT, Leaf, resample
 from metabelief.planners.tree.simulation import Start
 
 _NEGLECTED = 0.05  # the discount at which a simulation hands over to the solved values
@@ -23,14 +23,14 @@ _REPLAN_ENTRIES = (
 
 
 class Roots(NamedTuple):
-    """Arrays lead with the task, but for `fade`. `Leaf` and `Start` say what the rest of the fields mean."""
+    """Arrays lead with the task, but for `decay`. `Leaf` and `Start` say what the rest of the fields mean."""
 
     urns: Urns
-    hopeful: Known  # the posterior mean, with the bonus
-    q: np.ndarray  # [tasks, 1, states, actions] of `hopeful`; with no layer where each step needs its own
+    optimistic: KnownMDP  # the posterior mean, with the bonus
+    q: np.ndarray  # [tasks, 1, states, actions] of `optimistic`; with no layer where each step needs its own
     plain: np.ndarray  # [tasks, actions] the values if the posterior mean were the truth
     bonus: np.ndarray
-    fade: np.ndarray
+    decay: np.ndarray
     rate: np.ndarray
     strength: np.ndarray
     expected: np.ndarray
@@ -43,32 +43,36 @@ class Roots(NamedTuple):
     step: int
     last: int  # the step from which the layers of `q` are solved backwards
     width: int
-    hasty: bool
-    lasting: float
+    early_stop: bool
+    bonus_share: float
 
 
-def gather(decision: Decision, *, bonus: float, depth: int | None, width: int, hasty: bool) -> Roots:
+def gather(
+    decision: FiniteDecision, *, bonus: float, depth: int | None, width: int, early_stop: bool
+) -> Roots:
     rules, urns, step, hope = decision.rules, decision.urns, decision.step, optimism(decision, bonus)
     felt = math.inf if rules.discount == 1 else math.log(_NEGLECTED) / math.log(max(rules.discount, 1e-300))
     depth = min(rules.horizon - step, depth or math.ceil(min(felt, _DEEPEST)))
-    hopeful, potential, end = hope.hopeful, hope.plain.ahead, step + depth
+    optimistic, potential, end = hope.optimistic, hope.plain.ahead, step + depth
     if stationary(rules, end):
-        q, tail = decision.solve("hopeful", hopeful).q, potential
+        q, tail = decision.solve("optimistic", optimistic).q, potential
     else:
         q, tail = np.empty((len(potential), 0, *rules.allowed.shape)), np.zeros_like(potential)
         if end < rules.horizon:
             tail = solve(hope.world, rules, end, end=rules.horizon).q[:, 0].max(-1)
-    doubt, noise = average(urns, hope.parts.doubt), average(urns, hope.parts.noise)
-    may_replan = _replans(rules, 2) and (urns.weight.max(-1) < 1 - VOTING).any()
+    epistemic, noise = average(urns, hope.parts.epistemic), average(urns, hope.parts.aleatoric)
+    may_replan = _replans(rules, 2) and (urns.weight.max(-1) < 1 - LEAST_WEIGHT).any()
     return Roots(
         urns=urns,
-        hopeful=hopeful,
+        optimistic=optimistic,
         q=q,
         plain=hope.plain.at(decision.state),
         bonus=hope.bonus,
-        fade=_fade(rules.discount, rules.horizon - step, depth),
+        decay=_decay(rules.discount, rules.horizon - step, depth),
         rate=hope.rate,
-        strength=np.divide(noise, doubt, out=np.full_like(doubt, 1e15), where=doubt > 0).clip(1e-9, 1e15),
+        strength=np.divide(noise, epistemic, out=np.full_like(epistemic, 1e15), where=epistemic > 0).clip(
+            1e-9, 1e15
+        ),
         expected=average(urns, hope.parts.mean),
         estimates=hope.parts.mean,
         rewards=moments(urns, rules).mean if may_replan else hope.parts.mean,
@@ -79,35 +83,35 @@ def gather(decision: Decision, *, bonus: float, depth: int | None, width: int, h
         step=step,
         last=rules.episode_end(end - 1),
         width=min(rules.allowed.shape[1], width),
-        hasty=hasty,
-        lasting=_lasting(decision.problem, step),
+        early_stop=early_stop,
+        bonus_share=_bonus_share(decision.problem, step),
     )
 
 
 @compiled
 def root(roots: Roots, rules: Rules, task: int) -> tuple[Urns, Leaf, Start]:
-    depth, (states, actions) = len(roots.fade), rules.allowed.shape
+    depth, (states, actions) = len(roots.decay), rules.allowed.shape
     q, trust = roots.q[task], np.ones(depth)
     if not len(q):
-        layers, (chance, reward) = np.empty((1, depth, states, actions)), roots.hopeful
+        layers, (chance, reward) = np.empty((1, depth, states, actions)), roots.optimistic
         one, zero = slice(task, task + 1), np.zeros((1, states))
         induct(rules, chance[one], reward[one], roots.step, roots.last, TOLERANCE, zero, layers)
         q = layers[0]
         if states > 1:
             _shrink(trust, q, rules, roots.step)
-    voters, votes = elect(roots.urns.weight[task])
-    dissent, rewards = np.empty((states * actions, len(voters))), np.empty((states * actions, len(voters)))
+    voters, votes = resample(roots.urns.weight[task])
+    deviations, rewards = np.empty((states * actions, len(voters))), np.empty((states * actions, len(voters)))
     for row in range(states * actions):
         mean = 0.0
         for voter in range(len(voters)):
             mean += votes[voter] * roots.estimates[task, row, voters[voter]]
         for voter in range(len(voters)):
-            dissent[row, voter] = roots.estimates[task, row, voters[voter]] - mean
+            deviations[row, voter] = roots.estimates[task, row, voters[voter]] - mean
             rewards[row, voter] = roots.rewards[task, row, voters[voter]]
-    learning = (roots.bonus[task], roots.fade, roots.rate[task], roots.strength[task], roots.expected[task])
-    leaf = Leaf(q, *learning, voters, votes, dissent, rewards, _replans(rules, len(voters)))
+    learning = (roots.bonus[task], roots.decay, roots.rate[task], roots.strength[task], roots.expected[task])
+    leaf = Leaf(q, *learning, voters, votes, deviations, rewards, _replans(rules, len(voters)))
     where = (roots.state[task], roots.step, roots.seed[task], roots.width)
-    start = Start(*where, roots.potential[task], trust, roots.hasty, roots.tail[task], roots.lasting)
+    start = Start(*where, roots.potential[task], trust, roots.early_stop, roots.tail[task], roots.bonus_share)
     return of_task(roots.urns, task), leaf, start
 
 
@@ -136,13 +140,13 @@ def _shrink(trust: np.ndarray, q: np.ndarray, rules: Rules, step: int) -> None:
 
 
 @compiled
-def _fade(discount: float, steps: int, depth: int) -> np.ndarray:
+def _decay(discount: float, steps: int, depth: int) -> np.ndarray:
     """[depth] the bonus at each step, as a share of the first's."""
     logs = np.array([math.log(elapsed(steps - now, discount)) for now in range(depth)])
     return logs / max(logs[0], 1e-300)
 
 
-def _lasting(problem: Problem, step: int) -> float:
+def _bonus_share(problem: Problem, step: int) -> float:
     """The share of the bonus that a simulation counts as reward: none, unless the score outlasts the discount.
 
     What is learned then goes on paying after the simulation has stopped caring, and a search that ignored

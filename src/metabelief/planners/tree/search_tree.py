@@ -29,7 +29,7 @@ class Tree(NamedTuple):
     progress: np.ndarray
 
 
-class Trials(NamedTuple):
+class PairedTrials(NamedTuple):
     key: np.ndarray  # [trials] the node tried; 0 where the run had ended before it
     depth: np.ndarray  # [trials]
     base: np.ndarray  # [trials]
@@ -37,7 +37,7 @@ class Trials(NamedTuple):
 
 
 @compiled
-def plant(simulations: int, actions: int) -> Tree:
+def new_tree(simulations: int, actions: int) -> Tree:
     room = max(1, min(simulations // 2, _ENTRIES // actions, 500_000))
     slots = 1 << math.ceil(math.log2(2 * room))
     return Tree(
@@ -61,7 +61,7 @@ def slot_of(keys: np.ndarray, key: np.uint64) -> int:
 
 
 @compiled
-def learn(tree: Tree, trials: Trials, caution: float) -> None:
+def back_up(tree: Tree, trials: PairedTrials, caution: float) -> None:
     """Add the trials. A node's best action is the one whose gap, less `caution` standard errors, is highest."""
     nodes, gaps, live, progress, root = tree.nodes, tree.gaps, tree.live, tree.progress, tree.root
     returns, actions = trials.returns, trials.returns.shape[1]
@@ -115,10 +115,12 @@ def settled(tree: Tree) -> bool:
     """Whether the root's best action is clear of every other."""
     gaps, best, visits = tree.gaps[0], tree.nodes[0, BEST], tree.nodes[0, VISITS]
     rare = _rare(tree.root, visits)
-    lead, doubt = _estimate(gaps[best, 0], gaps[best, 1], gaps[best, 2], rare * (best != tree.nodes[0, BASE]))
+    lead, lead_error = _estimate(
+        gaps[best, 0], gaps[best, 1], gaps[best, 2], rare * (best != tree.nodes[0, BASE])
+    )
     for action in range(len(gaps)):
         mean, error = _estimate(gaps[action, 0], gaps[action, 1], gaps[action, 2], rare)
-        if action != best and gaps[action, 0] and mean + _CLEAR * math.hypot(error, doubt) > lead:
+        if action != best and gaps[action, 0] and mean + _CLEAR * math.hypot(error, lead_error) > lead:
             return False
     return True
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from metabelief.core.compiled import compiled
 from metabelief.core.rules import Rules
+from metabelief.planners.finite.hashing import mix, scramble, uniform
 from metabelief.planners.finite.solve import TIED
 from metabelief.planners.finite.urns import Urns, place
-from metabelief.planners.tree.hashing import mix, scramble, uniform
 from metabelief.planners.tree.leaf_policy import Leaf, replan
 from metabelief.planners.tree.search_tree import (
     BASE,
@@ -22,8 +22,8 @@ from metabelief.planners.tree.search_tree import (
     SIMULATIONS,
     TRIALS,
     VISITS,
+    PairedTrials,
     Tree,
-    Trials,
     settled,
     slot_of,
 )
@@ -42,16 +42,16 @@ class Start(NamedTuple):
     width: int  # the most actions that a node tries
     potential: np.ndarray  # [states] rough values, whose known expectation cancels the luck of a transition
     trust: np.ndarray  # [depth] how much of that luck to cancel at each step
-    hasty: bool  # stop as soon as no action rivals the root's best
+    early_stop: bool  # stop as soon as no action rivals the root's best
     tail: np.ndarray  # [states] the value of the steps after the last one simulated
-    lasting: float  # the share of the leaf policy's bonus that counts as reward
+    bonus_share: float  # the share of the leaf policy's bonus that counts as reward
 
 
 @compiled
 def next_round(tree: Tree, start: Start, simulations: int) -> int:
     """How many trials to run before the tree next changes: a quarter of those so far, within the budget."""
     left = simulations - max(tree.progress[SIMULATIONS], tree.progress[TRIALS])
-    if start.hasty and tree.progress[TRIALS] and settled(tree):
+    if start.early_stop and tree.progress[TRIALS] and settled(tree):
         return 0
     return 0 if left <= 0 else max(1, min(max(tree.progress[TRIALS] // 4, 8), left // start.width, 16_384))
 
@@ -73,13 +73,13 @@ def run_trials(
     scratch: tuple[np.ndarray, np.ndarray, np.ndarray],
     first: int,
     count: int,
-) -> Trials:
+) -> PairedTrials:
     """Trials number `first` onwards. They read the tree and leave it as it is, so many cores can run them.
 
     The steps are inner functions because Numba inlines those; a call would count references to every array.
     """
     weight, transition_chance, transition_strength, reward_chance, reward_strength = urns
-    q, bonus, fade, rate, strength, expected, voters, first_votes, dissent = leaf[:9]
+    q, bonus, decay, rate, strength, expected, voters, first_votes, deviations = leaf[:9]
     keys, node_of, nodes, live = tree.keys, tree.node_of, tree.nodes, tree.live
     successor, payoff, values, terminal = rules.successor, rules.payoff, rules.values, rules.terminal
     potential, trust, discount, unknown_share = (
@@ -118,13 +118,13 @@ def run_trials(
         for action in range(actions):
             row, shift = state * actions + action, 0.0
             for voter in range(len(votes)):
-                shift += votes[voter] * dissent[row, voter]
-            score = shift * kept[row] + learned[row] + hope[row] * fade[now]
+                shift += votes[voter] * deviations[row, voter]
+            score = shift * kept[row] + learned[row] + hope[row] * decay[now]
             if planned_at:
                 score += plan[0, now - planned_at, state, action]
                 for voter in range(len(votes)):
-                    score -= planned_votes[voter] * dissent[row, voter]
-                score -= hope[row] * fade[now]
+                    score -= planned_votes[voter] * deviations[row, voter]
+                score -= hope[row] * decay[now]
             else:
                 score += q[layer, state, action] - bonus[row]
             if abs(score - best_score) < TIED * abs(score) or score == best_score:
@@ -282,7 +282,7 @@ def run_trials(
                     refuted += reweigh(row, transition, unknown_reward, earned)
                 state = successor[row, transition]
                 if now >= fork:
-                    reward += mean_unknown_reward + start.lasting * hope[row] * fade[now]
+                    reward += mean_unknown_reward + start.bonus_share * hope[row] * decay[now]
                     total += worth_now * (reward + discount * trust[now] * (hoped - potential[state]))
                 outcomes[place_of[row], tried[row], 0], outcomes[place_of[row], tried[row], 1] = (
                     transition,
@@ -309,7 +309,7 @@ def run_trials(
             forced = forced + 1 if fork_key[trial] else actions
             while forced < actions and (not wanted[forced] or forced == base[trial]):
                 forced += 1
-    return Trials(fork_key, fork_depth, base, returns)
+    return PairedTrials(fork_key, fork_depth, base, returns)
 
 
 @compiled

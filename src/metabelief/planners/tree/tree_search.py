@@ -7,24 +7,31 @@ luck. And a node leaves that policy only when the paired gap stands out from its
 
 import math
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from metabelief.beliefs.base import Belief
 from metabelief.core.compiled import compiled
 from metabelief.core.cores import cores, spread
 from metabelief.core.limits import LIMITS, check_limit
-from metabelief.core.problem import Problem
 from metabelief.core.rules import Rules
-from metabelief.core.seeds import Seed
-from metabelief.planners.agent import Decision, ValuePlanner
+from metabelief.planners.agent import ValuePlanner
+from metabelief.planners.finite.decision import FiniteDecision
 from metabelief.planners.scores.exploration_bonus import SCALE, ExplorationBonus
 from metabelief.planners.tree.roots import Roots, gather, root
-from metabelief.planners.tree.search_tree import BASE, BEST, SIMULATIONS, TRIALS, Tree, Trials, learn, plant
+from metabelief.planners.tree.search_tree import (
+    BASE,
+    BEST,
+    SIMULATIONS,
+    TRIALS,
+    PairedTrials,
+    Tree,
+    back_up,
+    new_tree,
+)
 from metabelief.planners.tree.simulation import next_round, run_trials, workspace
 
 _SIMULATIONS = 400
@@ -32,7 +39,7 @@ _SHARES = 6  # of a batch's tasks, for each core; searches differ in length, so 
 _SHARED_FROM = 20_000  # simulated steps in a round from which it pays to share it among cores
 
 
-class Findings(NamedTuple):
+class SearchResult(NamedTuple):
     values: np.ndarray  # [tasks, actions]
     best: np.ndarray  # [tasks]
     simulations: np.ndarray  # [tasks]
@@ -49,8 +56,7 @@ class TreeSearch(ValuePlanner):
         depth: steps in a simulation; by default, until the discount falls to 0.05, and 1,000 at most.
         caution: standard errors by which an action must beat the leaf policy's.
         bonus: the leaf policy's `scale`.
-        taper: shrink the default budget with the root of a step's weight in a discounted score. `plan`, which
-            reports that score, does so unless this is false.
+        taper: shrink the default budget with the root of a step's weight in a discounted score.
     """
 
     simulations: NonNegativeInt | None = None
@@ -67,7 +73,7 @@ class TreeSearch(ValuePlanner):
     def spreads(self) -> bool:
         return True
 
-    def budget(self, decision: Decision) -> int:
+    def budget(self, decision: FiniteDecision) -> int:
         if self.simulations is not None:
             return self.simulations
         if self.seconds is not None:
@@ -75,33 +81,33 @@ class TreeSearch(ValuePlanner):
         share = math.sqrt(decision.problem.scored_with**decision.step) if self.taper else 1.0
         return int(_SIMULATIONS * share) if share > 0.1 else 0
 
-    def prepare(self, belief: Belief, problem: Problem, *, seed: Seed = None) -> "TreeSearch":
-        return self if self.taper is not None else replace(self, taper=True)
-
-    def check(self, decision: Decision) -> None:
+    def check(self, decision: FiniteDecision) -> None:
         self.need(decision, total=True, single_pulls=True)
 
-    def values(self, decision: Decision) -> np.ndarray:
+    def values(self, decision: FiniteDecision) -> np.ndarray:
         return (
             self.search(decision).values
             if self.budget(decision)
             else ExplorationBonus(scale=self.bonus).values(decision)
         )
 
-    def ranking(self, decision: Decision) -> np.ndarray:
+    def ranking(self, decision: FiniteDecision) -> np.ndarray:
         if not self.budget(decision):
             return self.values(decision)
-        hasty = self.simulations is None and self.seconds is None
+        early_stop = self.simulations is None and self.seconds is None
         return (
-            self.search(decision, hasty=hasty).best[:, None] == np.arange(decision.belief.space.actions)
+            self.search(decision, early_stop=early_stop).best[:, None]
+            == np.arange(decision.belief.space.actions)
         ) * 1.0
 
-    def search(self, decision: Decision, *, hasty: bool = False) -> Findings:
+    def search(self, decision: FiniteDecision, *, early_stop: bool = False) -> SearchResult:
         rules, budget, tasks = decision.rules, self.budget(decision), decision.belief.size
-        roots = gather(decision, bonus=self.bonus, depth=self.depth, width=max(8, budget // 32), hasty=hasty)
-        found = Findings(roots.plain, np.zeros(tasks, int), np.zeros(tasks, int))
+        roots = gather(
+            decision, bonus=self.bonus, depth=self.depth, width=max(8, budget // 32), early_stop=early_stop
+        )
+        found = SearchResult(roots.plain, np.zeros(tasks, int), np.zeros(tasks, int))
         playing = np.flatnonzero(~rules.terminal[decision.state])
-        if self.seconds is None and budget * len(roots.fade) < 25 * _SHARED_FROM:
+        if self.seconds is None and budget * len(roots.decay) < 25 * _SHARED_FROM:
             shares = np.array_split(playing, max(1, min(len(playing), _SHARES * cores())))
             spread(partial(_search_each, roots, rules, budget, float(self.caution), found), shares)
         else:
@@ -110,10 +116,10 @@ class TreeSearch(ValuePlanner):
         return found
 
     def _search_long(
-        self, roots: Roots, rules: Rules, budget: int, helpers: int, found: Findings, task: int
+        self, roots: Roots, rules: Rules, budget: int, helpers: int, found: SearchResult, task: int
     ) -> None:
         """One task's search, a round at a time, so that it can watch the clock and share its trials out."""
-        (urns, leaf, start), tree = root(roots, rules, task), plant(budget, rules.allowed.shape[1])
+        (urns, leaf, start), tree = root(roots, rules, task), new_tree(budget, rules.allowed.shape[1])
         began, depth = time.perf_counter(), len(start.trust)
         scratches = [workspace(urns, rules) for _ in range(helpers)]
         while count := next_round(tree, start, budget):
@@ -125,29 +131,29 @@ class TreeSearch(ValuePlanner):
                     break
             edges = np.linspace(0, count, (helpers if count * depth > _SHARED_FROM else 1) + 1).astype(int)
             shares = list(zip(scratches, (done + edges).tolist(), np.diff(edges).tolist(), strict=False))
-            rounds: list[Trials] = spread(
+            rounds: list[PairedTrials] = spread(
                 lambda share: run_trials(urns, rules, leaf, start, tree, *share), shares
             )
             for trials in rounds:
-                learn(tree, trials, float(self.caution))
+                back_up(tree, trials, float(self.caution))
         _conclude(tree, found, task)
 
 
 @compiled
 def _search_each(
-    roots: Roots, rules: Rules, budget: int, caution: float, found: Findings, tasks: np.ndarray
+    roots: Roots, rules: Rules, budget: int, caution: float, found: SearchResult, tasks: np.ndarray
 ) -> None:
     for task in tasks:
         urns, leaf, start = root(roots, rules, task)
-        tree, scratch = plant(budget, rules.allowed.shape[1]), workspace(urns, rules)
+        tree, scratch = new_tree(budget, rules.allowed.shape[1]), workspace(urns, rules)
         while next_round(tree, start, budget):
             first, count = tree.progress[TRIALS], next_round(tree, start, budget)
-            learn(tree, run_trials(urns, rules, leaf, start, tree, scratch, first, count), caution)
+            back_up(tree, run_trials(urns, rules, leaf, start, tree, scratch, first, count), caution)
         _conclude(tree, found, task)
 
 
 @compiled
-def _conclude(tree: Tree, found: Findings, task: int) -> None:
+def _conclude(tree: Tree, found: SearchResult, task: int) -> None:
     """An action that was never tried keeps its gap under the posterior mean, which `found` holds at first."""
     values, base = found.values[task], found.values[task, tree.nodes[0, BASE]]
     for action in range(len(values)):

@@ -1,50 +1,14 @@
-"""A belief as a bandit sees it: finitely many actions, each with an unknown mean reward."""
-
-import math
-from abc import ABC, abstractmethod
+"""A bandit's arms, read from the belief's mixture."""
 
 import numpy as np
 
 from metabelief.beliefs.tabular import TabularBelief
-from metabelief.core.compiled import compiled
 from metabelief.core.limits import check_limit
 from metabelief.core.once import once
 from metabelief.core.rules import Rules
+from metabelief.planners.arms import Arms
 from metabelief.planners.finite.solve import known
 from metabelief.planners.finite.urns import Moments, UrnReader, Urns, average, moments
-
-
-class Arms(ABC):
-    """One-step rules see only this, so they serve bandits and candidate points alike. Arrays are float64."""
-
-    @property
-    @abstractmethod
-    def mean(self) -> np.ndarray:
-        """[tasks, actions] posterior mean rewards."""
-
-    @property
-    @abstractmethod
-    def covariance(self) -> np.ndarray:
-        """[tasks, actions, actions] of the mean rewards."""
-
-    @property
-    @abstractmethod
-    def noise(self) -> np.ndarray:
-        """[tasks, actions] the variance of one pull about its arm's mean."""
-
-    @abstractmethod
-    def draw(self, worlds: int, rng: np.random.Generator) -> np.ndarray:
-        """[tasks, worlds, actions] joint draws of the mean rewards."""
-
-    def slopes(self, pulls: float) -> np.ndarray:
-        """[tasks, pulled, actions] how each mean moves with the standardised result of `pulls` pulls."""
-        covariance = self.covariance
-        sd = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2) + self.noise / pulls)[..., None]
-        return np.divide(covariance, sd, out=np.zeros_like(covariance), where=sd > 0)
-
-    def gain(self, pulls: float) -> np.ndarray:
-        """[tasks, actions] the knowledge gradient: how far `pulls` pulls of each should raise the best mean."""
-        return expected_rise(self.mean, self.slopes(pulls))
 
 
 class BanditArms(Arms):
@@ -74,14 +38,14 @@ class BanditArms(Arms):
 
     @once
     def noise(self) -> np.ndarray:
-        return average(self.urns, self.parts.noise)
+        return average(self.urns, self.parts.aleatoric)
 
     @once
     def covariance(self) -> np.ndarray:
         check_limit("world entries", self.belief.size * len(self.open) ** 2, "Use fewer tasks at a time.")
         gap, arm = self.parts.mean - self.mixture_mean[..., None], np.arange(len(self.open))
         covariance = (gap * self.urns.weight[:, None]) @ gap.transpose(0, 2, 1)
-        covariance[:, arm, arm] += average(self.urns, self.parts.doubt)
+        covariance[:, arm, arm] += average(self.urns, self.parts.epistemic)
         return covariance
 
     @once
@@ -89,13 +53,13 @@ class BanditArms(Arms):
         """[tasks, actions] each mean's variance, less what it shares with the others and so cannot rank it."""
         urns, others = self.urns, max(len(self.open) - 1, 1)
         if urns.weight.shape[1] == 1:
-            return self.parts.doubt[..., 0]
+            return self.parts.epistemic[..., 0]
         gap = self.parts.mean - self.mixture_mean[..., None]
-        each = self.parts.doubt + gap * (gap - (gap.sum(1, keepdims=True) - gap) / others)
+        each = self.parts.epistemic + gap * (gap - (gap.sum(1, keepdims=True) - gap) / others)
         # Information's value grows with the sd, so a rare wide component must not count by its variance.
         cap = (2 * average(urns, np.sqrt(np.abs(each))))[..., None] ** 2
         return np.maximum(
-            average(urns, each.clip(-cap, cap)), average(urns, np.minimum(self.parts.doubt, cap))
+            average(urns, each.clip(-cap, cap)), average(urns, np.minimum(self.parts.epistemic, cap))
         )
 
     def draw(self, worlds: int, rng: np.random.Generator) -> np.ndarray:
@@ -138,36 +102,3 @@ class BanditArms(Arms):
         shift[:, arm, :, arm] += own.sum(2).reshape(*own.shape[:2], outcomes).swapaxes(0, 1)
         chance = joint.sum(2)
         return chance, shift / chance.clip(1e-300)[..., None]
-
-
-def expected_rise(mean: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-    """[tasks, pulled] E max(mean + slopes · z) − max(mean) for a normal z; slopes are [tasks, pulled, actions].
-
-    The upper envelope of the lines gives it in closed form (Frazier, Powell and Dayanik, 2009).
-    """
-    return _envelope(np.require(mean, np.float64, ["C", "W"]), np.require(slopes, np.float64, ["C", "W"]))
-
-
-@compiled
-def _envelope(mean: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-    rise = np.zeros(slopes.shape[:2])
-    for task in range(len(mean)):
-        for pulled in range(slopes.shape[1]):
-            for side in (-1.0, 1.0):  # walk out from z = 0, from one corner of the envelope to the next
-                line = mean[task].argmax()
-                while line >= 0:
-                    corner, steeper, following = 38.0, 0.0, -1  # past 38 sd the normal's tail underflows
-                    for other in range(mean.shape[1]):
-                        more = side * (slopes[task, pulled, other] - slopes[task, pulled, line])
-                        if more > 0 and mean[task, line] - mean[task, other] < corner * more:
-                            corner, steeper, following = (
-                                (mean[task, line] - mean[task, other]) / more,
-                                more,
-                                other,
-                            )
-                    density = math.exp(-(corner**2) / 2) / math.sqrt(2 * math.pi)
-                    rise[task, pulled] += steeper * max(
-                        density - corner * math.erfc(corner / 2**0.5) / 2, 0.0
-                    )
-                    line = following
-    return rise

@@ -14,23 +14,24 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from metabelief.core.seeds import choose
-from metabelief.planners.agent import Decision, OfflinePlanner
+from metabelief.planners.agent import ValuePlanner
+from metabelief.planners.finite.decision import FiniteDecision
 from metabelief.planners.finite.hyper_states import Branches, Layer, Links, branch, children, link
 from metabelief.planners.finite.solve import solve
 from metabelief.planners.finite.urns import UrnReader, average, mean_world, moments
 
 _ENTRIES = 30_000_000  # features that one round's runs may hold
 _FEWEST_RUNS = 8
-_WANDER = 0.1  # the chance of a random action in an imagined run
+_EPSILON = 0.1  # the chance of a random action in an imagined run
 _TRACE = 0.9  # λ
 _SWEEPS, _UPDATES, _BATCH, _RATE = 5, 60, 512, 5e-3
 
 
-class Described(NamedTuple):
-    """Hyper-states as the network sees them. A value is settled + scale · the network's output."""
+class Encoded(NamedTuple):
+    """Hyper-states as the network sees them. A value is baseline + scale · the network's output."""
 
     features: Tensor  # [nodes, features]
-    settled: np.ndarray  # [nodes] the value if nothing more were learned
+    baseline: np.ndarray  # [nodes] the value if nothing more were learned
     scale: np.ndarray  # [nodes] a rough size of what learning could add
 
 
@@ -38,11 +39,11 @@ class Step(NamedTuple):
     """One step of the imagined runs."""
 
     links: Links
-    after: Described  # of every branch
+    after: Encoded  # of every branch
     taken: np.ndarray  # [runs] the branch that each run followed
 
 
-class Network:
+class Perceptron:
     """A perceptron whose weights come from a generator, so that torch's own stream is left alone."""
 
     def __init__(self, features: int, width: int, rng: np.random.Generator) -> None:
@@ -59,26 +60,26 @@ class Network:
         return torch.addmm(self.biases[-1], hidden, self.weights[-1])[:, 0]
 
     @torch.no_grad()
-    def value(self, nodes: Described) -> np.ndarray:
-        return nodes.settled + nodes.scale * self(nodes.features).numpy().clip(0)
+    def value(self, nodes: Encoded) -> np.ndarray:
+        return nodes.baseline + nodes.scale * self(nodes.features).numpy().clip(0)
 
 
 @dataclass(frozen=True, kw_only=True)
-class ValueNetwork(OfflinePlanner):
+class ValueNetwork(ValuePlanner):
     """Each of `rounds` imagines `runs` runs under the present network, and fits it to their backups."""
 
     rounds: PositiveInt = 8
     runs: PositiveInt = 512
     width: PositiveInt = 64
 
-    def check(self, decision: Decision) -> None:
+    def check(self, decision: FiniteDecision) -> None:
         self.need(decision, total=True, single_pulls=True)
 
-    def values(self, decision: Decision) -> np.ndarray:
+    def values(self, decision: FiniteDecision) -> np.ndarray:
         _, links, after = _expand(Layer.of(decision.belief, decision.state), decision, decision.step)
-        return links.action_values(self.worked_out(decision).value(after), decision.rules.discount)
+        return links.action_values(decision.offline(self).value(after), decision.rules.discount)
 
-    def work_out(self, decision: Decision) -> Network:
+    def work_out(self, decision: FiniteDecision) -> Perceptron:
         roots, steps, rng = (
             Layer.of(decision.belief, decision.state),
             decision.rules.horizon - decision.step,
@@ -86,7 +87,7 @@ class ValueNetwork(OfflinePlanner):
         )
         space, features = (
             decision.belief.space,
-            _describe(roots[np.zeros(1, int)], decision, decision.step).features.shape[1],
+            _encode(roots[np.zeros(1, int)], decision, decision.step).features.shape[1],
         )
         outcomes = space.actions * space.branching * (7 if space.real else len(space.values))
         runs = min(self.runs, _ENTRIES // (steps * outcomes * features))
@@ -95,13 +96,13 @@ class ValueNetwork(OfflinePlanner):
                 f"cannot hold {steps:,} steps of {outcomes:,} outcomes each",
                 "tree_search or a shorter horizon",
             )
-        network = Network(features, self.width, rng)
+        network = Perceptron(features, self.width, rng)
         optimiser = torch.optim.Adam(network.weights + network.biases, _RATE)
         for done in range(self.rounds * _SWEEPS if steps > 1 else 0):
             if done % _SWEEPS == 0:
                 starts = roots[rng.integers(len(roots), size=runs)]
                 first, imagined = (
-                    _describe(starts, decision, decision.step),
+                    _encode(starts, decision, decision.step),
                     _imagine(starts, decision, network),
                 )
             optimiser.param_groups[0]["lr"] = _RATE * (1 - done / (self.rounds * _SWEEPS))
@@ -110,23 +111,23 @@ class ValueNetwork(OfflinePlanner):
         return network
 
 
-def _expand(layer: Layer, decision: Decision, step: int) -> tuple[Branches, Links, Described]:
+def _expand(layer: Layer, decision: FiniteDecision, step: int) -> tuple[Branches, Links, Encoded]:
     branches = branch(layer, decision.rules, step)
     every = np.arange(len(branches.parent))
     return (
         branches,
         link(layer, branches, decision.rules, every),
-        _describe(children(layer, branches, every), decision, step + 1),
+        _encode(children(layer, branches, every), decision, step + 1),
     )
 
 
-def _imagine(layer: Layer, decision: Decision, network: Network) -> list[Step]:
+def _imagine(layer: Layer, decision: FiniteDecision, network: Perceptron) -> list[Step]:
     steps = []
     for step in range(decision.step, decision.rules.horizon):
         branches, links, after = _expand(layer, decision, step)
         values = links.action_values(network.value(after), decision.rules.discount)
-        wander = decision.rng.random(len(layer)) < _WANDER
-        action = np.where(wander, choose(np.isfinite(values), decision.rng), values.argmax(-1))
+        explore = decision.rng.random(len(layer)) < _EPSILON
+        action = np.where(explore, choose(np.isfinite(values), decision.rng), values.argmax(-1))
         # The branch that is first to ring, each at a rate equal to its chance, is a fair draw.
         rings = decision.rng.standard_exponential(len(branches.parent)) / branches.chance
         order = np.lexsort((rings, branches.action != action[branches.parent], branches.parent))
@@ -137,11 +138,11 @@ def _imagine(layer: Layer, decision: Decision, network: Network) -> list[Step]:
 
 
 def _targets(
-    first: Described, steps: list[Step], network: Network, discount: float
-) -> tuple[Described, np.ndarray]:
+    first: Encoded, steps: list[Step], network: Perceptron, discount: float
+) -> tuple[Encoded, np.ndarray]:
     """The hyper-states that the runs passed through, and a better value for each."""
-    nodes = [first] + [Described(*(part[step.taken] for part in step.after)) for step in steps[:-1]]  # type: ignore[arg-type]
-    targets, error = [], np.zeros(len(first.settled))
+    nodes = [first] + [Encoded(*(part[step.taken] for part in step.after)) for step in steps[:-1]]  # type: ignore[arg-type]
+    targets, error = [], np.zeros(len(first.baseline))
     for node, step in zip(reversed(nodes), reversed(steps), strict=True):
         values = step.links.action_values(network.value(step.after), discount)
         best = values.max(-1)
@@ -153,9 +154,9 @@ def _targets(
 
 
 def _fit(
-    network: Network,
+    network: Perceptron,
     optimiser: torch.optim.Optimizer,
-    nodes: Described,
+    nodes: Encoded,
     target: np.ndarray,
     rng: np.random.Generator,
 ) -> None:
@@ -163,7 +164,7 @@ def _fit(
     if not len(useful):
         return
     scale = nodes.scale[useful]
-    share = torch.from_numpy((target - nodes.settled)[useful] / scale).float()
+    share = torch.from_numpy((target - nodes.baseline)[useful] / scale).float()
     weight, features = torch.from_numpy(scale / scale.mean()).float(), nodes.features[useful]
     with torch.enable_grad():
         for rows in torch.from_numpy(rng.integers(len(useful), size=(_UPDATES, _BATCH))):
@@ -172,16 +173,16 @@ def _fit(
             optimiser.step()
 
 
-def _describe(layer: Layer, decision: Decision, step: int) -> Described:
-    return _join([_describe_piece(piece, decision, step) for _, piece in layer.pieces()])
+def _encode(layer: Layer, decision: FiniteDecision, step: int) -> Encoded:
+    return _join([_encode_piece(piece, decision, step) for _, piece in layer.pieces()])
 
 
-def _join(parts: list[Described]) -> Described:
-    features, settled, scale = zip(*parts, strict=True)
-    return Described(torch.cat(features), np.concatenate(settled), np.concatenate(scale))
+def _join(parts: list[Encoded]) -> Encoded:
+    features, baseline, scale = zip(*parts, strict=True)
+    return Encoded(torch.cat(features), np.concatenate(baseline), np.concatenate(scale))
 
 
-def _describe_piece(layer: Layer, decision: Decision, step: int) -> Described:
+def _encode_piece(layer: Layer, decision: FiniteDecision, step: int) -> Encoded:
     """For each input: how far it trails its state's best, how unsure that is, and how fast it can be learned."""
     rules, space, left = decision.rules, decision.belief.space, decision.problem.weight(step)
     urns = UrnReader().read(layer.belief.mixture)
@@ -189,12 +190,13 @@ def _describe_piece(layer: Layer, decision: Decision, step: int) -> Described:
         mean_world(urns, rules), rules, min(step, rules.horizon - 1), end=rules.horizon, tolerance=1e-7
     )
     parts, q = moments(urns, rules, solution.ahead), solution.q[:, 0]
-    doubt = average(urns, parts.doubt + (parts.mean - average(urns, parts.mean)[..., None]) ** 2)
-    doubt *= (rules.allowed & ~rules.terminal[:, None]).ravel()
-    behind = np.where(rules.allowed, q.max(-1, keepdims=True) - q, 0).reshape(doubt.shape)
-    unit = np.sqrt(doubt.mean(-1, keepdims=True))
+    epistemic = average(urns, parts.epistemic + (parts.mean - average(urns, parts.mean)[..., None]) ** 2)
+    epistemic *= (rules.allowed & ~rules.terminal[:, None]).ravel()
+    behind = np.where(rules.allowed, q.max(-1, keepdims=True) - q, 0).reshape(epistemic.shape)
+    unit = np.sqrt(epistemic.mean(-1, keepdims=True))
     sd, gap, noise = (
-        part / (unit + 1e-300) for part in (np.sqrt(doubt), behind, np.sqrt(average(urns, parts.noise)))
+        part / (unit + 1e-300)
+        for part in (np.sqrt(epistemic), behind, np.sqrt(average(urns, parts.aleatoric)))
     )
     rate = sd**2 / (sd**2 + noise.clip(max=1e100) ** 2 + 1e-300)
     columns = np.stack([sd - 1, 2 / (1 + gap) - 1, np.tanh(gap / 2), np.log1p(rate * left) - 1, 3 * rate], -1)
@@ -219,4 +221,4 @@ def _describe_piece(layer: Layer, decision: Decision, step: int) -> Described:
     here = layer.state[:, None] == np.arange(space.states)
     features = np.hstack([columns.reshape(len(layer), -1), level, np.tile(clock, (len(layer), 1)), here])
     scale = max(left - 1, 0) * unit[:, 0] * (sd**2 / (1 + gap)).mean(-1)
-    return Described(torch.from_numpy(features).float(), solution.at(layer.state).max(-1) * (left > 0), scale)
+    return Encoded(torch.from_numpy(features).float(), solution.at(layer.state).max(-1) * (left > 0), scale)

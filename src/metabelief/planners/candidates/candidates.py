@@ -11,7 +11,7 @@ from metabelief.beliefs.features import FeatureBelief, Inputs
 from metabelief.beliefs.marginals import Labels, Marginals
 from metabelief.core.limits import check_limit
 from metabelief.core.once import once
-from metabelief.planners.scores.arms import Arms, expected_rise
+from metabelief.planners.arms import Arms, expected_rise
 
 SHORTLIST = 128  # candidates whose knowledge gradient is worked out, and rivals that each is set against
 
