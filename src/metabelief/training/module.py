@@ -17,6 +17,7 @@ from torch.utils.data import DataLoader
 from metabelief.core.files import replacing
 from metabelief.model.network import Network
 from metabelief.priors.base import Prior
+from metabelief.training.muon import Muon
 from metabelief.training.stream import Lessons, map_tensors
 
 _TABLE_RATE = 20  # free tables learn this many times faster than the layers
@@ -89,7 +90,7 @@ class MetaTraining(LightningModule):
         ]
         if hidden:
             group = {"params": hidden, "peak": lr}
-            optimisers.append(torch.optim.Muon([group], weight_decay=0.01, adjust_lr_fn="match_rms_adamw"))
+            optimisers.append(Muon([group], weight_decay=0.01))
         for optimiser, state in zip(optimisers, self._optimiser_states, strict=False):
             optimiser.load_state_dict(state)
         return optimisers
