@@ -101,3 +101,18 @@ def test_thompson_sampling_and_a_transform_that_minimises(model):
 def test_a_belief_over_arms_is_refused():
     with pytest.raises(ValueError, match="belief over a function"):
         BeliefModel(mb.load("click_bandit").belief())
+
+
+def test_known_noise_conditions_as_a_gaussian_process_does():
+    prior = BeliefModel(mb.prior("gp_rbf_1d").exact_belief())
+    points = torch.tensor([[0.0], [0.2], [0.1], [0.5]], dtype=torch.float64)
+    outcomes, noise = torch.tensor([[1.0], [-1.0]]), torch.tensor([[0.01], [4.0]])
+    joint = prior.posterior(points).distribution.covariance_matrix
+    gain = joint[2:, :2] @ (joint[:2, :2] + noise[:, 0].diag()).inverse()
+    model = prior.condition_on_observations(points[:1], outcomes[:1], noise=noise[:1])
+    after = model.condition_on_observations(points[1:2], outcomes[1:], noise=noise[1:]).posterior(points[2:])
+    assert after.mean.numpy() == pytest.approx((gain @ outcomes.double()).numpy(), abs=1e-6)
+    expected = joint[2:, 2:] - gain @ joint[:2, 2:]
+    assert after.distribution.covariance_matrix.numpy() == pytest.approx(expected.numpy(), abs=1e-6)
+    with pytest.raises(ValueError, match="got nois"):
+        prior.condition_on_observations(points[:2], outcomes, nois=noise)

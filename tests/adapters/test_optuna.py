@@ -1,9 +1,11 @@
 """The sampler inside real Optuna studies."""
 
 import math
+import threading
 
 import optuna
 import pytest
+from scipy.spatial.distance import pdist
 
 from metabelief.adapters.optuna import Sampler
 
@@ -79,3 +81,33 @@ def test_several_objectives_are_refused():
     study = optuna.create_study(sampler=Sampler(), directions=["minimize"] * 2)
     with pytest.raises(ValueError, match="one objective"):
         study.optimize(lambda trial: (bowl(trial), 0), n_trials=2)
+
+
+def test_threads_that_ask_at_once_get_different_points():
+    study, together = optimised(bowl, 6), threading.Barrier(4, timeout=60)
+
+    def objective(trial):
+        trial.suggest_float("x", -5, 5)
+        together.wait()  # no trial has all its parameters yet
+        return bowl(trial)
+
+    study.optimize(objective, n_trials=4, n_jobs=4)
+    assert _least_distance(study.trials[6:]) > 0.01
+
+
+def test_processes_that_ask_at_once_get_different_points():
+    storage = optuna.storages.InMemoryStorage()
+    name = optuna.create_study(sampler=Sampler(seed=0), storage=storage).study_name
+    workers = [optuna.load_study(study_name=name, storage=storage, sampler=Sampler(seed=0)) for _ in range(3)]
+    workers[0].optimize(bowl, n_trials=6)
+    trials = [worker.ask() for worker in workers]
+    for trial in trials:
+        trial.suggest_float("x", -5, 5)
+    for trial in trials:
+        bowl(trial)
+    assert _least_distance(trials) > 0.01
+
+
+def _least_distance(trials):
+    """In the unit square."""
+    return pdist([[trial.params["x"] / 10, math.log10(trial.params["y"]) / 6] for trial in trials]).min()

@@ -1,6 +1,6 @@
 """A belief as a BoTorch model. It needs the `botorch` extra."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from botorch.acquisition.objective import PosteriorTransform
@@ -11,8 +11,17 @@ from linear_operator.operators import DenseLinearOperator
 from torch import Tensor
 
 from metabelief.beliefs.features import FeatureBelief
+from metabelief.core.arrays import numbers
 
 _JITTER = 1e-8  # of each variance, so that a point may be in a batch twice
+
+
+class _KnownNoise(NamedTuple):
+    """Observations that come with their own noise variance."""
+
+    points: Tensor  # [n, inputs]
+    outcomes: Tensor  # [n]
+    variances: Tensor  # [n]
 
 
 class BeliefModel(Model):
@@ -22,7 +31,7 @@ class BeliefModel(Model):
     differentiable in them, so `optimize_acqf` works.
     """
 
-    def __init__(self, belief: FeatureBelief) -> None:
+    def __init__(self, belief: FeatureBelief, *, known: _KnownNoise | None = None) -> None:
         super().__init__()
         if not isinstance(belief, FeatureBelief) or belief.space.classes or belief.space.contexts:
             raise ValueError(
@@ -30,7 +39,7 @@ class BeliefModel(Model):
             )
         if belief.tasks is not None:
             raise ValueError("BeliefModel takes one belief, not a batch; index the batch first")
-        self.belief = belief
+        self.belief, self._known = belief, known
 
     @property
     def num_outputs(self) -> int:
@@ -64,6 +73,8 @@ class BeliefModel(Model):
         elif observation_noise:
             noise = noise + (marginals.outcome().variance.reshape_as(noise) - variance).clamp(min=0)
         covariance = self._correlation(points) * sd[..., None] * sd[:, None] + noise.diag_embed()
+        if self._known is not None:
+            mean, covariance = self._conditioned(points, mean, sd, covariance, self._known)
         mean, covariance = mean.reshape(X.shape[:-1]), covariance.reshape(*X.shape[:-1], -1)
         posterior = GPyTorchPosterior(MultivariateNormal(mean.to(X), DenseLinearOperator(covariance.to(X))))
         return posterior if posterior_transform is None else posterior_transform(posterior=posterior, X=X)
@@ -80,11 +91,43 @@ class BeliefModel(Model):
             blocks.append(every.diagonal(dim1=0, dim2=2).movedim(-1, 0))
         return torch.cat(blocks)
 
-    def condition_on_observations(self, X: Tensor, Y: Tensor, **kwargs: Any) -> "BeliefModel":
-        """The model after the outcomes Y, [n, 1], at X, [n, inputs]."""
+    def _conditioned(
+        self, points: Tensor, mean: Tensor, sd: Tensor, covariance: Tensor, known: _KnownNoise
+    ) -> tuple[Tensor, Tensor]:
+        """The joint normal at `points`, given the observations whose noise is known."""
+        seen = _inputs(known.points)
+        there = self.belief.marginals(*seen).value()
+        their_sd = there.stddev[0]
+        among = self.belief.correlation(seen, seen)[0] * their_sd * their_sd[:, None]
+        among = among + (known.variances + _JITTER * their_sd**2).diag()
+        across = (
+            self.belief.correlation(_inputs(points), seen).reshape(*sd.shape, -1) * sd[..., None] * their_sd
+        )
+        gain = torch.linalg.solve(among, across.flatten(0, 1), left=False).view_as(across)
+        return mean + gain @ (known.outcomes - there.mean[0]), covariance - gain @ across.mT
+
+    def condition_on_observations(
+        self, X: Tensor, Y: Tensor, noise: Tensor | None = None, **others: Any
+    ) -> "BeliefModel":
+        """The model after the outcomes Y, [n, 1], at X, [n, inputs].
+
+        `noise`, [n, 1], is each outcome's known variance. Such rows condition the joint normal, as they would
+        a Gaussian process whose hyperparameters stay fixed. Without it the belief is updated, and infers the noise.
+        """
+        if others:
+            raise ValueError(f"condition_on_observations takes X, Y and noise; got {', '.join(others)}")
         if X.ndim != 2 or Y.shape != (len(X), 1):
             raise ValueError(f"X must be [n, inputs] and Y [n, 1]; got {list(X.shape)} and {list(Y.shape)}")
-        return type(self)(self.belief.update(action=X, reward=Y[:, 0]))
+        if noise is None:
+            return type(self)(self.belief.update(action=X, reward=Y[:, 0]), known=self._known)
+        variances = numbers("noise", noise)
+        if variances.shape != Y.shape or (variances < 0).any():
+            raise ValueError(f"noise must be variances, 0 or more, of Y's shape, {list(Y.shape)}")
+        points = self.belief.space.read_inputs(None, state=None, action=X)[1][0]
+        rows = [points, numbers("Y", Y)[:, 0], variances[:, 0]]
+        if self._known is not None:
+            rows = [torch.cat(pair) for pair in zip(self._known, rows, strict=True)]
+        return type(self)(self.belief, known=_KnownNoise(*rows))
 
 
 def _inputs(points: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,9 +1,11 @@
 """An Optuna sampler. It needs the `optuna` extra."""
 
+import threading
 import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import optuna
@@ -21,11 +23,15 @@ from metabelief.planners import base as planners
 from metabelief.study.space import Integer, Real
 from metabelief.study.study import Exhausted, Study, lasting_seed
 
+# What running trials were given, by trial number: Optuna stores a parameter only once the objective asks for it.
+_GIVEN = WeakKeyDictionary[optuna.Study, dict[int, dict[str, Any]]]()
+_ONE_AT_A_TIME = threading.Lock()  # so that each of `n_jobs` threads sees the others' points
+
 
 class Sampler(optuna.samplers.BaseSampler):
     """Suggests what a `Study` would, given the Optuna study's trials.
 
-    It keeps no state, so it works with any storage and any number of workers. Running trials are pending;
+    It works with any storage and any number of threads or processes. Running trials are pending;
     failed and pruned ones, and those with an infinite value, are failed. Parameters that not every finished
     trial has, and those of the very first trial, are drawn at random.
 
@@ -65,40 +71,48 @@ class Sampler(optuna.samplers.BaseSampler):
     ) -> dict[str, Any]:
         if not search_space:
             return {}
-        axes = {
-            name: _Axis(distribution, Layout.of(self.model) is not None)
-            for name, distribution in search_space.items()
-        }
-        others = [
-            other
-            for other in study.get_trials(deepcopy=False)
-            if other.number != trial.number
-            and other.state != TrialState.WAITING
-            and all(
-                other.distributions.get(name) == distribution for name, distribution in search_space.items()
-            )
-            and all(axis.holds(other.params[name]) for name, axis in axes.items())
-        ]
+        with _ONE_AT_A_TIME:
+            given = _GIVEN.setdefault(study, {})
+            given[trial.number] = self._choose(study, trial, search_space, given)
+            return given[trial.number]
+
+    def _choose(
+        self,
+        study: optuna.Study,
+        trial: FrozenTrial,
+        search_space: dict[str, BaseDistribution],
+        given: dict[int, dict[str, Any]],
+    ) -> dict[str, Any]:
+        by_value = Layout.of(self.model) is not None
+        axes = {name: _Axis(distribution, by_value) for name, distribution in search_space.items()}
+        rows, values, running, ahead = [], [], [], 0
+        for other in study.get_trials(deepcopy=False):
+            live = other.state == TrialState.RUNNING
+            params = (given.get(other.number, {}) if live else {}) | other.params
+            alike = all(other.distributions.get(name, one) == one for name, one in search_space.items())
+            if other.number == trial.number or other.state == TrialState.WAITING or not alike:
+                continue
+            if not axes.keys() <= params.keys():
+                ahead += live and other.number < trial.number and other.number not in given
+            elif all(axis.holds(params[name]) for name, axis in axes.items()):
+                rows.append({name: axis.ours(params[name]) for name, axis in axes.items()})
+                values.append(other.value if other.state == TrialState.COMPLETE else np.nan)
+                running.append(live)
         ours = Study(
             space={name: axis.declared for name, axis in axes.items()},
             model=self.model,
             direction="minimize" if study.direction == optuna.study.StudyDirection.MINIMIZE else "maximize",
-            budget=self.budget and len(others) + max(self.budget - trial.number, 1),
+            budget=self.budget and len(rows) + ahead + max(self.budget - trial.number, 1),
             planner=self.planner,
             seed=self._seed(trial),
         )
-        if others:
-            values = np.array(
-                [t.value if t.state == TrialState.COMPLETE else np.nan for t in others], np.float64
-            )
-            running = np.array([other.state == TrialState.RUNNING for other in others])
-            params = {
-                name: [axis.ours(other.params[name]) for other in others] for name, axis in axes.items()
-            }
-            frame = pd.DataFrame(params, dtype=object)
-            ours.tell(frame, values, failed=~np.isfinite(values) & ~running, pending=running)
+        if rows:
+            pending = np.array(running)
+            failed = ~np.isfinite(values) & ~pending
+            ours.tell(pd.DataFrame(rows, dtype=object), np.array(values), failed=failed, pending=pending)
         with suppress(Exhausted):  # Optuna has no way to stop, so the trial is then drawn at random
-            [chosen] = ours.ask()
+            # Earlier trials may be choosing at this moment, in other processes: the first points are left to them.
+            *_, [chosen] = (ours.ask() for _ in range(ahead + 1))
             return {name: axis.theirs(chosen.params[name]) for name, axis in axes.items()}
         return {}
 
