@@ -1,3 +1,3 @@
 _about_: Weights & Biases
-project: metabelief
+project: null  # then WANDB_PROJECT, or else metabelief
 entity: null

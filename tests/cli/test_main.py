@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -6,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from metabelief.cli import arguments, train
+from metabelief.cli import arguments, plan, train
 from metabelief.cli.main import COMMANDS
 
 TINY = "steps=2 network.width=8 network.depth=1"
@@ -44,6 +45,7 @@ def test_paths_and_column_names_arrive_as_typed(text):
         ("compare model=nowhere", "unknown model"),
         ("compare model=click_bandit behaviour=random", "unknown behaviour"),
         ("train -m prior=bernoulli_bandit steps=1,0", "steps=0"),
+        ("train -m prior=bernoulli_bandit lr=interval(0,1)", "cannot be swept"),
     ],
 )
 def test_bad_input_names_its_cause_and_writes_nothing(cli, tmp_path, line, cause):
@@ -114,6 +116,47 @@ def test_a_sweep_gives_each_job_a_folder_and_one_report(cli, tmp_path, launcher)
     )
     assert "data:image/png" in Path("a,b/report.html").read_text()
     assert [path.name for path in tmp_path.iterdir()] == ["a,b"]
+
+
+@pytest.mark.parametrize(
+    ("value", "names"),
+    [
+        ("greedy,007", ["greedy", "007"]),
+        ("choice(greedy,thompson)", ["greedy", "thompson"]),
+        ("sort(thompson, greedy)", ["greedy", "thompson"]),
+        ("'a,b.py:C','d (1).py:E'", ["a,b.py:C", "d (1).py:E"]),
+        ("glob(gree*)", ["greedy"]),
+        ("old(2).py:Mine", ["old(2).py:Mine"]),
+    ],
+)
+def test_each_way_to_write_a_sweep_gives_its_names(value, names):
+    [override] = arguments.translate(plan.Settings, [f"planner={value}"], sweeping=True)
+    assert arguments.alternatives(override.partition("=")[2]) == [f"'{name}'" for name in names]
+
+
+def test_a_job_that_dies_is_an_error_that_names_its_log(cli, tmp_path):
+    # submitit waits 15 seconds for a result that is missing, and none for one that reports a failure.
+    (tmp_path / "dies.py").write_text(
+        "import submitit\nraise submitit.core.utils.UncompletedJobError('killed')"
+    )
+    with pytest.raises(ValueError, match=r"a job died.*\.submitit"):
+        cli("plan -m prior=dies.py:Prior hydra/launcher=submitit_local")
+
+
+def test_a_console_without_a_letter_prints_its_code(tmp_path):
+    line = [
+        sys.executable,
+        "-m",
+        "metabelief",
+        "generate",
+        "prior=bernoulli_bandit",
+        "tasks=1",
+        "out=標題.csv",
+    ]
+    done = subprocess.run(
+        line, cwd=tmp_path, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"}
+    )
+    assert (done.returncode, done.stdout.split()[-1]) == (0, rb"\u6a19\u984c.csv")
 
 
 def test_a_sweep_sets_a_model_beside_exact_bayes(cli):

@@ -5,16 +5,20 @@ checked against the command's schema first, and text is quoted before Hydra sees
 """
 
 import inspect
+import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
 from metabelief.cli.settings import Choice
-from metabelief.core.catalog import check_name
+from metabelief.core.catalog import GROUPS, check_name, names
+
+if TYPE_CHECKING:
+    from hydra.core.override_parser.types import Override
 
 Settings = TypeVar("Settings", bound=BaseModel)
 CONFIGS = "metabelief.configs"
@@ -57,21 +61,52 @@ def translate(schema: type[BaseModel], words: list[str], *, sweeping: bool) -> l
             overrides.append(f"++{key}={_literal(key, value, sweeping)}")
             continue
         swept = sweeping and key != "out" and list not in types and not Path(value).exists()
-        text = ",".join(map(_quoted, value.split(",") if swept and not _has_quotes(value) else [value]))
+        text = ",".join(map(_quoted, _swept_texts(key, value) if swept else [value]))
         overrides.append(f"++{key}{'.name' * (Choice in types)}={text}")
     return overrides
 
 
-def _literal(key: str, value: str, sweeping: bool) -> str:
-    """A number, list, flag or sweep stays as it is; what Hydra cannot parse is text."""
+def _parsed(value: str) -> "Override | None":
+    """`value` in Hydra's grammar, where it fits."""
     from hydra.core.override_parser.overrides_parser import OverridesParser
     from hydra.errors import HydraException
 
     try:
-        override = OverridesParser.create().parse_override(f"key={value}")
+        return OverridesParser.create().parse_override(f"key={value}")
     except HydraException:
+        return None
+
+
+def alternatives(value: str) -> list[str]:
+    """Each value that a sweep such as `1,2`, `choice(a,b)` or `range(3)` stands for; otherwise, `value` itself."""
+    parsed = _parsed(value)
+    if parsed is None or not parsed.is_sweep_override():
+        return [value]
+    if not parsed.is_discrete_sweep() or value.startswith("glob("):
+        raise ValueError(f"{value} cannot be swept: list the values, or use choice(…) or range(…)")
+    return list(parsed.sweep_string_iterator())
+
+
+def _swept_texts(key: str, value: str) -> list[str]:
+    """Plain commas part the texts as typed; only quotes and functions need Hydra, which would read 007 as 7."""
+    from hydra.core.override_parser.types import Glob
+
+    if not re.match(r"['\"]|\w+\(.*\)$", value):
+        return value.split(",")
+    parsed = _parsed(value)
+    if parsed is None:
+        return [value] if _has_quotes(value) else value.split(",")
+    if isinstance(pattern := parsed.value(), Glob) and key in GROUPS:
+        return pattern.filter(list(names(key)))
+    return alternatives(value)
+
+
+def _literal(key: str, value: str, sweeping: bool) -> str:
+    """A number, list, flag or sweep stays as it is; what Hydra cannot parse is text."""
+    parsed = _parsed(value)
+    if parsed is None:
         return _quoted(value)
-    if override.is_sweep_override() and not sweeping:
+    if parsed.is_sweep_override() and not sweeping:
         raise ValueError(f"{key}={value} is several values: write [{value}] for a list, or add --multirun")
     return value
 

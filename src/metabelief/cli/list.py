@@ -12,7 +12,7 @@ class Settings(Schema):
 
 
 def run(settings: Settings) -> None:
-    for group in ("prior", "domain", "planner", "network", "trainer", "logger"):
+    for group in catalog.GROUPS:
         print(f"{group}=")
         for name in catalog.names(group):
             print(f"  {name:<34}{catalog.config(group, name)['_about_']}")

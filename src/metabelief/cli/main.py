@@ -5,6 +5,7 @@ import os
 import sys
 from importlib import import_module
 from importlib.metadata import version
+from io import TextIOWrapper
 from types import ModuleType
 
 from metabelief.core.catalog import check_name
@@ -15,6 +16,8 @@ _MULTIRUN = {"-m", "--multirun"}
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):  # a console's encoding may lack the letters of users' names
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         run(sys.argv[1:])
     except (ValueError, OSError, MemoryError) as error:
@@ -41,7 +44,7 @@ def run(arguments: list[str]) -> None:
         return
     name, *overrides = words
     check_name("command", name, COMMANDS)
-    command = _command(name)
+    command = command_named(name)
     from metabelief.cli import arguments as parsing
 
     if flags & _HELP:
@@ -49,7 +52,7 @@ def run(arguments: list[str]) -> None:
     elif flags & _MULTIRUN:
         from metabelief.cli.sweep import sweep
 
-        sweep(name, command, overrides)
+        sweep(name, overrides)
     else:
         settings = parsing.parse(command.Settings, overrides)
         if name not in ("list", "generate"):  # the others write a folder
@@ -59,14 +62,14 @@ def run(arguments: list[str]) -> None:
         command.run(settings)
 
 
-def _command(name: str) -> ModuleType:
+def command_named(name: str) -> ModuleType:
     return import_module(f"metabelief.cli.{name}")
 
 
 def _overview() -> str:
     lines = ["usage: metabelief COMMAND [key=value ...] [--multirun] [--help] [--version]", ""]
     for name in COMMANDS:
-        summary, *rest = inspect.cleandoc(_command(name).Settings.__doc__).splitlines()
+        summary, *rest = inspect.cleandoc(command_named(name).Settings.__doc__).splitlines()
         example = next(line.strip() for line in rest if f"metabelief {name}" in line)
         lines += [f"  {name:<9} {summary}", f"  {'':<9} {example[example.index('metabelief') :]}"]
     return "\n".join([*lines, "", "`metabelief COMMAND --help` lists a command's keys."])

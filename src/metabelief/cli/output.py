@@ -70,8 +70,8 @@ def finish(settings: Command, result: "Result") -> None:
 
 def log(settings: Command, metrics: dict[str, Any]) -> None:
     if settings.logger.name == "wandb":
-        from metabelief.core.tracking import start_wandb
+        from metabelief.core.tracking import wandb_run
 
-        with start_wandb(settings.out, **settings.logger.settings) as run:
-            run.config.update(settings.model_dump(mode="json"))
+        config = settings.model_dump(mode="json")
+        with wandb_run(settings.out, config, **settings.logger.settings) as (run, _):
             run.log({name: value for name, value in metrics.items() if isinstance(value, int | float)})

@@ -1,69 +1,63 @@
 """`--multirun`: Hydra sweeps the keys and launches the jobs; then one report is drawn across them."""
 
 import json
-import os
-import subprocess
-import sys
+from functools import partial
+from itertools import product
 from pathlib import Path
-from types import ModuleType
 from typing import Any
-from unittest.mock import patch
 
 import hydra
 import yaml
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
-from metabelief.cli.arguments import CONFIGS, translate, validate
-from metabelief.cli.output import check_out, resolved, show
-from metabelief.cli.settings import Command
-from metabelief.core.files import write_text
+from metabelief.cli.arguments import CONFIGS, alternatives, translate, validate
+from metabelief.cli.main import command_named
+from metabelief.cli.output import check_out, show
+from metabelief.core.processes import run_in_processes
 
 
-def sweep(name: str, command: ModuleType, words: list[str]) -> None:
+def sweep(name: str, words: list[str]) -> None:
     if name not in ("train", "compare", "plan"):
         raise ValueError("--multirun is for train, compare and plan")
-    schema, run = command.Settings, command.run
+    schema = command_named(name).Settings
     overrides = translate(schema, words, sweeping=True)
-    jobs = _jobs(schema, [override for override in overrides if override.startswith("++")])
+    # Every job's settings are checked before the first job runs.
+    keys = [override.partition("=") for override in overrides if override.startswith("++")]
+    grid = product(*{key: [f"{key}={one}" for one in alternatives(value)] for key, _, value in keys}.values())
+    with hydra.initialize_config_module(CONFIGS, version_base="1.3"):
+        jobs = [validate(schema, hydra.compose("command", list(point))) for point in grid]
     root = jobs[0].out
     for number, settings in enumerate(jobs):
         check_out(settings.model_copy(update={"out": root / str(number)}))
     if (root / "metrics.json").exists() and not (root / "sweep.csv").exists():
         raise ValueError(f"{root} holds the results of a single run: choose another `out`")
-
-    def job(config: Any) -> None:
-        settings = validate(schema, config)
-        settings = settings.model_copy(update={"out": root / str(HydraConfig.get().job.num)})
-        print(f"Job in {settings.out}")
-        # Its processes relaunch from their command line.
-        if name == "train" and settings.trainer.name == "ddp":
-            write_text(settings.out / "job.yaml", resolved(settings))
-            subprocess.run(
-                [sys.executable, "-m", "metabelief", name, f"config={settings.out}/job.yaml"], check=True
-            )
-        else:
-            run(settings)
-
-    # Hydra reads its arguments from sys.argv, and passes a job's error on only when told to.
-    environment = {"HYDRA_FULL_ERROR": "1", "METABELIEF_SWEEP": str(root)}
-    arguments = [sys.argv[0], "--multirun", "hydra.sweep.dir=${oc.env:METABELIEF_SWEEP}", *overrides]
-    try:
-        with patch.object(sys, "argv", arguments), patch.dict(os.environ, environment):
-            hydra.main(f"pkg://{CONFIGS}", "command", version_base="1.3")(job)()
-    except (HydraException, subprocess.CalledProcessError) as error:
-        raise ValueError(" ".join(str(error).split("Config search path")[0].split())) from None
+    # `hydra.main` reads the command line, so it gets a process of its own. It passes errors on only when told to.
+    run_in_processes(
+        [partial(_launch, name, root)],
+        arguments=["--multirun", "hydra.sweep.dir=${oc.env:METABELIEF_SWEEP}", *overrides],
+        variables={"HYDRA_FULL_ERROR": "1", "METABELIEF_SWEEP": str(root)},
+    )
     _report(name, root, len(jobs))
 
 
-def _jobs(schema: type[Command], overrides: list[str]) -> list[Command]:
-    """Every job's settings, so that a bad one is refused before the first job runs."""
-    from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+def _launch(name: str, root: Path) -> None:
+    def job(config: Any) -> None:
+        command, out = command_named(name), root / str(HydraConfig.get().job.num)
+        print(f"Job in {out}", flush=True)
+        command.run(validate(command.Settings, config).model_copy(update={"out": out}))
 
-    [grid] = BasicSweeper.split_arguments(OverridesParser.create().parse_overrides(overrides), None)
-    with hydra.initialize_config_module(CONFIGS, version_base="1.3"):
-        return [validate(schema, hydra.compose("command", point)) for point in grid]
+    try:
+        hydra.main(f"pkg://{CONFIGS}", "command", version_base="1.3")(job)()
+    except HydraException as error:
+        raise ValueError(" ".join(str(error).split("Config search path")[0].split())) from None
+    except RuntimeError as error:
+        if not type(error).__module__.startswith("submitit"):
+            raise
+        raise ValueError(
+            f"a job died, perhaps at its limit of time or memory: {str(error).splitlines()[0].rstrip('.')}. "
+            f"Its log is under {root / '.submitit'}; the jobs that finished are kept"
+        ) from None
 
 
 def _report(name: str, root: Path, jobs: int) -> None:

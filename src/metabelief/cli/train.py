@@ -7,6 +7,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from metabelief.cli.output import resolved, show
 from metabelief.cli.settings import Choice, Command, Data, UserPath
+from metabelief.core import catalog
 
 if TYPE_CHECKING:
     from metabelief.priors.base import Prior
@@ -47,7 +48,7 @@ def run(settings: Settings) -> None:
     import pandas as pd
 
     from metabelief.evaluation.report import metrics_json, write_together
-    from metabelief.training.run import leads, train
+    from metabelief.training.run import train
 
     chosen: dict[str, Any] = settings.model_dump(
         include={"minutes", "steps", "init", "batch_size", "lr"}, exclude_none=True
@@ -66,7 +67,7 @@ def run(settings: Settings) -> None:
         logger_settings=settings.logger.settings,
         overwrite=settings.overwrite,
     )
-    if leads():
+    if catalog.build("trainer", settings.trainer.name, **settings.trainer.settings).leads:
         scores = model.card["scores"]
         write_together(
             settings.out, {"metrics.json": metrics_json(scores), "config.yaml": resolved(settings)}

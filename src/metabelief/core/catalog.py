@@ -12,9 +12,13 @@ from dataclasses import is_dataclass
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import yaml
+
+GROUPS = ("prior", "domain", "planner", "network", "trainer", "logger")
+_USER_MODULE = "metabelief_user_"  # the start of the module name that a user's file gets
 
 
 @cache
@@ -54,7 +58,8 @@ def build(group: str, name: str, /, *arguments: Any, **settings: Any) -> Any:
     if name.endswith(".py"):
         raise ValueError(f"{group}={name} needs the name of a class too, as in {name}:MyClass")
     if ".py:" in name:
-        target = _import_file(*name.rsplit(":", 1))
+        file, attribute = name.rsplit(":", 1)
+        target = _member(_import_file(file), attribute)
     else:
         entry = config(group, name)
         target = pkgutil.resolve_name(entry["_target_"])
@@ -71,8 +76,17 @@ def rebuild(group: str, origin: dict[str, Any], /, *arguments: Any) -> Any:
 def _made(group: str, name: str, target: Any, arguments: tuple[Any, ...], settings: dict[str, Any]) -> Any:
     if inspect.isabstract(target):
         raise ValueError(f"{name} must define {', '.join(sorted(target.__abstractmethods__))}")
-    settings = _checked(group, target, len(arguments), settings)
-    made = target(*arguments, **settings)
+    if inspect.isclass(target) or inspect.isroutine(target):
+        settings = _checked(group, target, len(arguments), settings)
+        made = target(*arguments, **settings)
+    elif settings:
+        raise ValueError(
+            f"{name} is made already, so it takes no settings: name a class or a function instead"
+        )
+    elif hasattr(target, "__dict__"):
+        made = target
+    else:
+        raise ValueError(f"{name} is {target!r}, not a {group}")
     object.__setattr__(made, "origin", {"name": name, "settings": settings})
     return made
 
@@ -122,14 +136,35 @@ def _checked(group: str, target: Any, skip: int, settings: dict[str, Any]) -> di
     return defaults | checked
 
 
-def _import_file(file: str, name: str) -> Any:
+def _module_name(path: Path) -> str:
+    return f"{_USER_MODULE}{zlib.crc32(bytes(path))}"
+
+
+def _import_file(file: str) -> ModuleType:
     path = Path(file).expanduser().resolve()
-    spec = importlib.util.spec_from_file_location(f"metabelief_user_{zlib.crc32(bytes(path))}", path)
+    spec = importlib.util.spec_from_file_location(_module_name(path), path)
     if not path.is_file() or spec is None or spec.loader is None:
         raise ValueError(f"no such file: {file}")
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    check_name(
-        f"class in {file}", name, [key for key, value in vars(module).items() if inspect.isclass(value)]
-    )
+    return module
+
+
+def _member(module: ModuleType, name: str) -> Any:
+    """A class, a function, or an object that the file has made already."""
+    members = [key for key, value in vars(module).items() if key[:2] != "__" and not inspect.ismodule(value)]
+    check_name(f"class in {Path(str(module.__file__)).name}", name, members)
     return getattr(module, name)
+
+
+def file_of(target: Any) -> str | None:
+    """The path of the user's file that defines this class or function, if one does."""
+    name = str(getattr(target, "__module__", ""))
+    module = sys.modules.get(name) if name.startswith(_USER_MODULE) else None
+    named = module and getattr(module, getattr(target, "__qualname__", ""), None) is target
+    return module.__file__ if module and named else None
+
+
+def from_file(file: str, name: str) -> Any:
+    """The inverse of `file_of`, in another process. It runs the file at most once."""
+    return _member(sys.modules.get(_module_name(Path(file))) or _import_file(file), name)

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import pickle
 import sys
 import time
 from collections.abc import Callable
@@ -12,9 +13,10 @@ from typing import Any
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 
 from metabelief.core.files import replacing
+from metabelief.core.processes import pack
 from metabelief.model.network import Network
 from metabelief.priors.base import Prior
 from metabelief.training.muon import Muon
@@ -60,16 +62,19 @@ class MetaTraining(LightningModule):
         self.progress = Progress(**state["progress"])
         self.best_weights, self._optimiser_states = state["best_weights"], state["optimisers"]
 
-    def _save(self, path: Path) -> None:
-        state = {
+    def state(self) -> dict[str, Any]:
+        """What `resume` takes."""
+        return {
             "recipe": self.recipe,
             "weights": self.network.state_dict(),
             "progress": asdict(self.progress),
             "best_weights": self.best_weights,
             "optimisers": [optimiser.state_dict() for optimiser in self.trainer.optimizers],
         }
+
+    def _save(self, path: Path) -> None:
         with replacing(path) as scratch, scratch.open("wb") as file:
-            torch.save(state, file)
+            torch.save(self.state(), file)
 
     @property
     def done(self) -> float:
@@ -100,13 +105,12 @@ class MetaTraining(LightningModule):
             self.network, self.prior, self.recipe["batch_size"], self.recipe["seed"], self.global_rank
         )
         return DataLoader(
-            lessons,
+            _Portable(lessons),
             batch_size=None,
             sampler=range(self.progress.step, sys.maxsize),
             collate_fn=_detached_views if self.workers else _unchanged,
             num_workers=self.workers,
             prefetch_factor=8 if self.workers else None,
-            multiprocessing_context="fork" if self.workers else None,  # a prior from a file can't be pickled
         )
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
@@ -167,6 +171,19 @@ class MetaTraining(LightningModule):
         if loss < progress.best_loss:
             progress.best_loss, progress.best_check = loss, progress.checks
             self.best_weights = copy.deepcopy(self.network.state_dict())
+
+
+class _Portable(Dataset):
+    """A dataset that reaches workers which are spawned, as on Windows and macOS, whatever prior it holds."""
+
+    def __init__(self, batches: Dataset) -> None:
+        self._batches = batches
+
+    def __getitem__(self, step: int) -> Any:
+        return self._batches[step]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (pack(self._batches),)
 
 
 def _unchanged(lesson: Any) -> Any:

@@ -10,30 +10,27 @@ from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
-from lightning.pytorch.utilities import rank_zero_only
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from metabelief.core import catalog
 from metabelief.core.arrays import whole
 from metabelief.core.seeds import generator
+from metabelief.core.torch_state import isolated
 from metabelief.core.tracking import check_logger
 from metabelief.model.folder import CARD, load
 from metabelief.model.model import Model
 from metabelief.model.network import Network
 from metabelief.priors import base
 from metabelief.priors.check import check_contract
-from metabelief.training.display import quiet_lightning
 from metabelief.training.module import MetaTraining
 from metabelief.training.stream import fingerprint
-from metabelief.training.trainer import make_logger
+from metabelief.training.trainer import Reporting
 
 STATE = "resume.pt"
 _DEFAULT_MINUTES = 2.0
 _HELD_OUT_DRAWS = 8
-# All but cuDNN's, which builds a plan for each new shape, and lessons come in many.
-_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
+@isolated()
 def train(
     prior: str | base.Prior,
     *,
@@ -81,38 +78,25 @@ def train(
             "batch_size": whole("batch_size", net.batch_size if batch_size is None else batch_size),
             "lr": lr or net.lr,
             "seed": seed,
-            "processes": hardware.devices * hardware.nodes,
+            "processes": hardware.processes,
             "init": None if init is None else load(init).card.get("recipe"),
             "prior": getattr(prior, "fingerprint", None) or fingerprint(net, prior),
             "network": net.origin,
         }
     )
     folder = None if out is None else Path(out).expanduser()
-    with quiet_lightning():
-        runner = hardware.trainer(False, progress)
-    with _claimed(folder if leads() else None), quiet_lightning():
+    with _claimed(folder if hardware.leads else None):
         if folder and (finished := _finished(folder, recipe, overwrite)):
             return finished
         module = MetaTraining(net, prior, recipe, folder and folder / STATE, hardware.workers)
         if folder and (state := _saved_state(folder / STATE, recipe, overwrite)):
             module.resume(state)
-        if leads() and (made := make_logger(logger, folder, **(logger_settings or {}))):
-            runner.logger = made
-        try:
-            with sdpa_kernel(_ATTENTION):
-                runner.fit(module)
-        except SystemExit:  # Lightning's answer to Ctrl-C, and to SIGTERM, for which it would exit with 0
-            raise KeyboardInterrupt from None
+        hardware.fit(module, Reporting(logger, logger_settings or {}, folder, progress))
         model = _assemble(module, hardware.origin)
-        if folder and leads():
+        if folder and hardware.leads:
             model.save(folder)
             (folder / STATE).unlink(missing_ok=True)
     return model
-
-
-def leads() -> bool:
-    """Whether this is the one process of a run that writes and prints."""
-    return bool(rank_zero_only.rank == 0)  # type: ignore[attr-defined]
 
 
 def _first_network(
@@ -123,8 +107,7 @@ def _first_network(
         name, settings = start.card["network"]["name"], start.network.origin["settings"] | settings
     name = name or getattr(prior, "network", prior.space.kind)
     catalog.check_name("network", name, catalog.names("network"))
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(int(rng.integers(2**32)))
+    with isolated(rng):
         network = catalog.build("network", name, prior.space, **settings)
         if start is None:
             network.prepare(prior, rng)
