@@ -7,7 +7,9 @@ from .beliefs.base import Belief as Belief
 from .beliefs.filter import POMDP as POMDP
 from .core.features import Features as Features
 from .core.history import History as History
+from .core.outcomes.base import Outcome as Outcome
 from .core.problem import Problem as Problem
+from .core.space import Space as Space
 from .core.tabular import Tabular as Tabular
 from .core.worlds import Worlds as Worlds
 from .evaluation.compare import compare as compare

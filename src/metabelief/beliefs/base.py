@@ -1,18 +1,18 @@
 """The one interface behind learned, exact and particle posteriors."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Categorical, Distribution
+from torch.distributions import Distribution
 
 from metabelief.core.arrays import whole
 from metabelief.core.history import History
 from metabelief.core.limits import check_limit
-from metabelief.core.seeds import Seed
+from metabelief.core.seeds import Seed, generator
 from metabelief.core.space import Space
 
 
@@ -21,14 +21,8 @@ class Prediction:
     """Marginal predictive distributions of one more outcome at each query, with batch shape [*batch, queries]."""
 
     reward: Distribution
-    next_state: Categorical | None = None
-
-
-class Draws(Protocol):
-    """Joint draws of the unknown task."""
-
-    @property
-    def mean_reward(self) -> Tensor: ...
+    next_state: Distribution | None = None  # a Categorical over ids, or one whose event is the whole vector
+    terminated: Distribution | None = None  # a Bernoulli, where endings are learned
 
 
 class Belief(ABC):
@@ -54,16 +48,47 @@ class Belief(ABC):
         next_state: Any = None,
         count: Any = None,
         context: Any = None,
+        terminated: Any = None,
     ) -> Self:
         """The belief after these observations. With `count`, a reward is the sum over that many pulls."""
         rows = {"action": action, "reward": reward, "next_state": next_state, "count": count}
-        return self.absorb(self.space.read_history(self.tasks, state=_either(state, context), **rows))
+        state = _either(state, context)
+        return self.absorb(self.space.read_history(self.tasks, state=state, terminated=terminated, **rows))
 
     def predict(self, *, action: Any, state: Any = None, context: Any = None) -> Prediction:
         """The marginal distribution of the next outcome at each input."""
         return self._predict(
             *self.space.read_inputs(self.tasks, state=_either(state, context), action=action)
         )
+
+    def rollout(self, *, action: Any, state: Any = None, context: Any = None, seed: Seed = None) -> History:
+        """Imagine an outcome for each action in turn, each fed back before the next. Shape [*batch, steps].
+
+        `state` is where each task starts; a `context` is one for each step. Rows after an ending have count 0.
+        """
+        space, rng, given = self.space, generator(seed), _either(state, context)
+        if space.next_state is None:
+            states, actions = space.read_inputs(self.tasks, state=given, action=action)
+        else:
+            _, actions = space.read_inputs(self.tasks, state=space.state.zeros(), action=action)
+            if given is None:
+                raise ValueError("state is required")
+            states = space.state.read("state", given).reshape(-1, 1, *space.state.shape)
+            if len(states) not in (1, self.size):
+                raise ValueError("a rollout takes one starting state a task")
+        if not actions.shape[1]:
+            raise ValueError("a rollout takes at least one action")
+        belief, steps, here = self, [], states[:, :1].expand(self.size, 1, *space.state.shape)
+        live = torch.ones(self.size, 1, dtype=torch.float64)
+        for step, chosen in enumerate(actions.split(1, dim=1)):
+            row = belief.imagine(states[:, step, None] if space.next_state is None else here, chosen, rng)
+            steps.append(replace(row, count=live, reward=row.reward * live))
+            belief, here, live = belief.assume(steps[-1]), row.next_state, live * (1 - row.terminated)
+        return self._public(History.extend(*steps))
+
+    def assume(self, history: History) -> Self:
+        """`absorb`, for imagined rows, where a cheaper update will do."""
+        return self.absorb(history)
 
     def __getitem__(self, index: Any) -> Self:
         """One task of a batch, or a new batch. Repeating an index forks that task."""
@@ -88,12 +113,12 @@ class Belief(ABC):
         """`update`, for rows that are already checked and shaped [size, rows]."""
 
     @abstractmethod
-    def sample_worlds(self, worlds: int, *, seed: Seed = None, at: Any = None) -> Draws:
-        """Joint draws of the task, [*batch, worlds, ...]. Continuous inputs need the points `at`."""
+    def sample_worlds(self, worlds: int, *, seed: Seed = None, at: Any = None) -> Any:
+        """Joint draws of the task, [*batch, worlds]: tables, simulators, or a function's values at the points `at`."""
 
     @abstractmethod
-    def rollout(self, *, action: Any, state: Any = None, seed: Seed = None) -> History:
-        """Imagine an outcome for each action in turn, each fed back before the next. Shape [*batch, steps]."""
+    def imagine(self, state: Tensor, action: Tensor, rng: np.random.Generator) -> History:
+        """An outcome from the predictive at each checked input, [size, queries], drawn independently."""
 
     @property
     @abstractmethod

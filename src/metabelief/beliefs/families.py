@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metabelief.beliefs.distributions import log_rising
+from metabelief.core.outcomes.distributions import log_rising
 from metabelief.core.seeds import dirichlet
 
 ABSENT = 1e-100  # the concentration of an outcome that cannot happen; zero would make log Γ infinite

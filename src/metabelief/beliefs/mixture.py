@@ -150,7 +150,7 @@ class Mixture:
         return chances[0], chances[1]
 
     def moments(self, transition_values: Tensor, reward_values: Tensor) -> tuple[Tensor, Tensor]:
-        """[tasks, inputs] the posterior mean and variance of an input's expected (transition's value + reward's value)."""
+        """[tasks, inputs] the posterior mean and variance of an input's expected value, over both parts."""
         mean = variance = torch.zeros(())
         for (distribution, seen), values in zip(
             self._parts(), (transition_values[:, None], reward_values), strict=True

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,11 @@ from torch import Tensor
 from torch.distributions import Bernoulli, Categorical, Distribution
 
 from metabelief.beliefs.base import Belief, Prediction
-from metabelief.beliefs.distributions import Finite, student_mixture
 from metabelief.beliefs.mixture import Mixture
 from metabelief.core.arrays import whole
 from metabelief.core.history import History
 from metabelief.core.limits import check_limit
+from metabelief.core.outcomes.distributions import Finite, student_mixture
 from metabelief.core.seeds import Seed, choose, generator
 from metabelief.core.statistics import Statistics
 from metabelief.core.tabular import Tabular
@@ -116,22 +115,6 @@ class TabularBelief(Belief):
         if self.space.payoffs is None and self.space.values.tolist() == [0, 1]:
             return Bernoulli(probs[..., 1].clamp(0, 1), validate_args=False)
         return Finite(self._public((payoff[..., None] + self.space.values).flatten(-2)), probs)
-
-    def rollout(self, *, action: Any, state: Any = None, seed: Seed = None) -> History:
-        """Imagine a trajectory that starts in `state`, one a task, and takes each `action` in turn."""
-        rng = generator(seed)
-        _, actions = self.space.read_inputs(self.tasks, state=0, action=action)
-        start = (
-            state if state is None or self.tasks is None or not np.ndim(state) else np.reshape(state, (-1, 1))
-        )
-        here, _ = self.space.read_inputs(self.tasks, state=start, action=0)
-        if here.shape[1] != 1 or not actions.shape[1]:
-            raise ValueError("a rollout takes one starting state a task, and at least one action")
-        belief, steps = self, []
-        for chosen in actions.split(1, dim=1):
-            steps.append(belief.imagine(here, chosen, rng))
-            belief, here = belief.absorb(steps[-1]), steps[-1].next_state
-        return self._public(reduce(History.extend, steps))
 
     def imagine(self, state: Tensor, action: Tensor, rng: np.random.Generator) -> History:
         """An outcome from the predictive at each checked input, [size, queries], drawn independently."""

@@ -42,13 +42,43 @@ def whole(name: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
-def align(columns: dict[str, Tensor], tasks: int | None, *, shared: bool = False) -> dict[str, Tensor]:
-    """Give columns of shape [*batch, rows] one shape, [tasks or 1, rows]. Only scalars broadcast.
+def flags(name: str, value: Any, default: bool, shapes: list[tuple[int, ...]]) -> np.ndarray:
+    """`value`, of any of `shapes`, as booleans of the first."""
+    if value is None:
+        return np.full(shapes[0], default)
+    table = numbers(name, value).numpy()
+    if table.shape not in shapes or not np.isin(table, (0, 1)).all():
+        raise ValueError(
+            f"{name} must be true or false flags of shape {list(shapes[0])}; got shape {list(table.shape)}"
+            + ("" if table.shape not in shapes else " with other values")
+        )
+    return np.array(np.broadcast_to(table > 0, shapes[0]), order="C")
+
+
+def vectors(name: str, value: Any, width: int) -> Tensor:
+    """`value` with its features on the last axis. With one feature, a flat list is a list of points."""
+    given = numbers(name, value)
+    if given.shape == (0,) or (width == 1 and given.ndim <= 1 and given.shape != (1,)):
+        return given.reshape(*given.shape, width)
+    if given.ndim == 0 or given.shape[-1] != width:
+        raise ValueError(
+            f"{name} has shape {list(given.shape)}, but its last axis must hold {width} features"
+        )
+    return given
+
+
+def align(
+    columns: dict[str, Tensor], parts: dict[str, tuple[int, ...]], tasks: int | None, *, shared: bool = False
+) -> dict[str, Tensor]:
+    """Give columns of shape [*batch, rows, *part] one shape, [tasks or 1, rows, *part]. Only single values broadcast.
 
     `shared` lets a batch take one list of rows for all its tasks. That suits queries; for observations it
     would be mistaken for one row a task.
     """
-    shapes = {name: tuple(column.shape) for name, column in columns.items() if column.ndim}
+    leading = {
+        name: column.shape[: column.ndim - len(parts.get(name, ()))] for name, column in columns.items()
+    }
+    shapes = {name: tuple(shape) for name, shape in leading.items() if shape}
     if len(set(shapes.values())) > 1:
         sizes = ", ".join(f"{name} has {'×'.join(map(str, shape))}" for name, shape in shapes.items())
         raise ValueError(f"lengths differ: {sizes}")
@@ -58,4 +88,4 @@ def align(columns: dict[str, Tensor], tasks: int | None, *, shared: bool = False
         wanted = "[observations]" if tasks is None else f"[{tasks} tasks, observations]"
         raise ValueError(f"{name} has shape {list(shape)}, but this belief takes {wanted}")
     rows = shape[-1] if shape else 1
-    return {name: column.expand(tasks or 1, rows) for name, column in columns.items()}
+    return {name: column.expand(tasks or 1, rows, *parts.get(name, ())) for name, column in columns.items()}

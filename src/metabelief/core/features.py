@@ -1,16 +1,16 @@
 """Inputs that are feature vectors: points to optimise over, items to label, contexts of a bandit."""
 
 from dataclasses import asdict, dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from metabelief.core.arrays import align, indices, numbers, whole
+from metabelief.core.arrays import numbers, whole
 from metabelief.core.catalog import check_name
-from metabelief.core.history import History
 from metabelief.core.limits import check_limit
+from metabelief.core.outcomes.category import Label
+from metabelief.core.outcomes.normal import Normal
+from metabelief.core.parts import Arm, Vector
 from metabelief.core.space import Space
 
 
@@ -30,6 +30,10 @@ class Features(Space):
     """
 
     kind: ClassVar[str] = "features"
+    default_network: ClassVar[str] = "features"
+
+    if TYPE_CHECKING:
+        action: ClassVar[Vector]  # type: ignore[misc]
 
     inputs: int = 1
     levels: tuple[int, ...] = ()
@@ -58,6 +62,13 @@ class Features(Space):
             size, most = getattr(self, name), getattr(self, f"max_{name}")
             if most is not None and size > most:
                 raise ValueError(f"{name}: {size} is past this model's limit of {most}")
+        low, high = ((bound,) * self.inputs for bound in self.bounds)
+        vars(self).update(
+            state=Vector((None,) * self.contexts, (None,) * self.contexts),
+            action=(Arm if self.actions else Vector)(low, high, self.levels),
+            reward=Label(self.classes) if self.classes else Normal(),
+            next_state=None,
+        )
 
     def resized(self, **sizes: Any) -> Self:
         free = {
@@ -84,63 +95,14 @@ class Features(Space):
 
     def uniform(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         """[*shape, inputs] random points."""
-        return self.from_unit(rng.random((*shape, self.inputs)))
+        return self.action.sample(shape, rng)
 
     def from_unit(self, unit: np.ndarray) -> np.ndarray:
-        """Points from the unit cube's: numbers stretched over the bounds, categories in equal slices."""
-        levels, (low, high) = np.array(self.levels), self.bounds
-        return np.where(
-            levels > 0, np.minimum(np.floor(unit * levels), levels - 1), low + unit * (high - low)
-        )
+        return self.action.from_unit(unit)
 
-    def read_inputs(self, tasks: int | None, *, state: Any, action: Any) -> tuple[Tensor, Tensor]:
-        columns = self._read(tasks, state, action, {}, shared=True)
-        return columns["context"], columns["action"]
-
-    def read_history(
-        self, tasks: int | None, *, state: Any, action: Any, reward: Any, next_state: Any, count: Any
-    ) -> History:
-        if next_state is not None:
-            raise ValueError("there is no next_state here: a context is drawn afresh at every step")
-        if reward is None:
-            raise ValueError("reward is required" + (": it is the label" if self.classes else ""))
-        outcome = {
-            "reward": numbers("reward", reward),
-            "count": numbers("count", 1 if count is None else count),
-        }
-        columns = self._read(tasks, state, action, outcome, shared=False)
-        reward, count = columns["reward"], columns["count"]
-        indices("count", count, 2 if self.classes else 2**53)
-        if self.classes:
-            indices("label", reward, self.classes)
-        if (reward[count == 0] != 0).any():
-            raise ValueError("a row with count 0 has a reward: a reward is the sum over `count` pulls")
-        return History(columns["context"], columns["action"], reward, torch.zeros_like(count).long(), count)
-
-    def empty_history(self, size: int) -> History:
-        nothing = torch.zeros(size, 0, dtype=torch.float64)
-        state, action = (nothing.new_zeros(size, 0, width) for width in (self.contexts, self.inputs))
-        return History(state, action, nothing, nothing.long(), nothing)
-
-    def _read(
-        self, tasks: int | None, state: Any, action: Any, others: dict[str, Tensor], *, shared: bool
-    ) -> dict[str, Tensor]:
-        if (state is None) == bool(self.contexts):
-            raise ValueError(
-                "context is required" if self.contexts else "this problem has no context or state"
-            )
-        points = numbers("action", action)
-        vectors = {"action": _vectors("action", points[..., None] if self.actions else points, self.inputs)}
-        if self.contexts:
-            vectors["context"] = _vectors("context", numbers("context", state), self.contexts)
-        for column, level in enumerate(self.levels):
-            if level:
-                name = "action" if self.actions else f"input {column}'s category"
-                indices(name, vectors["action"][..., column], level)
-        columns = align({name: part[..., 0] for name, part in vectors.items()} | others, tasks, shared=shared)
-        shape = columns["action"].shape
-        columns["context"] = points.new_zeros(*shape, 0)
-        return columns | {name: part.expand(*shape, -1) for name, part in vectors.items()}
+    @property
+    def _takes_sums(self) -> bool:
+        return not self.classes
 
 
 def log_uniform(
@@ -148,14 +110,3 @@ def log_uniform(
 ) -> np.ndarray:
     """Scales, such as lengths in a space, with as many at each order of magnitude."""
     return np.exp(rng.uniform(np.log(low), np.log(high), shape))
-
-
-def _vectors(name: str, value: Tensor, width: int) -> Tensor:
-    """`value` with its features on the last axis. With one feature, a flat list is a list of points."""
-    if value.shape == (0,) or (width == 1 and value.ndim <= 1 and value.shape != (1,)):
-        return value.reshape(*value.shape, width)
-    if value.ndim == 0 or value.shape[-1] != width:
-        raise ValueError(
-            f"{name} has shape {list(value.shape)}, but its last axis must hold {width} features"
-        )
-    return value

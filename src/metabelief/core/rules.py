@@ -27,18 +27,10 @@ class Rules(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, space: Tabular) -> Self:
-        states, actions = space.states, space.actions
-        if problem.start >= states:
-            raise ValueError(f"start {problem.start} is out of range: there are {states} states")
+        states = space.states
+        terminal = space.terminal(problem)
         if states > 1 and (problem.block > 1 or problem.objective == "best"):
             raise ValueError(f"block and objective='best' are for bandits, but this has {states} states")
-        terminal = _flags("terminal", problem.terminal, False, [(states,)])
-        allowed = _flags("allowed", problem.allowed, True, [(states, actions), (actions,)])
-        allowed[terminal] = True
-        if terminal[problem.start]:
-            raise ValueError(f"the starting state, {problem.start}, is terminal")
-        if not allowed.any(-1).all():
-            raise ValueError(f"no action is allowed in state {allowed.any(-1).argmin()}")
         successor, payoff = space.successor.numpy().clip(0), space.payoff.numpy()
         if problem.rewards is not None:
             payoff = _known_rewards(problem.rewards, successor)
@@ -46,7 +38,7 @@ class Rules(NamedTuple):
             successor=np.array(successor.reshape(space.inputs, -1), order="C"),
             payoff=np.array(payoff.reshape(space.inputs, -1), order="C"),
             values=space.values.numpy(),
-            allowed=allowed,
+            allowed=space.playable(problem) | terminal[:, None],
             terminal=terminal,
             unknown_share=float(problem.rewards is None),
             discount=float(problem.discount),
@@ -63,18 +55,6 @@ class Rules(NamedTuple):
     def episode_end(self, step: int) -> int:
         """The first step after `step` that no action taken now bears on, in a known world."""
         return min(self.horizon, (step // self.episode + 1) * self.episode)
-
-
-def _flags(name: str, value: Any, default: bool, shapes: list[tuple[int, ...]]) -> np.ndarray:
-    if value is None:
-        return np.full(shapes[0], default)
-    table = numbers(name, value).numpy()
-    if table.shape not in shapes or not np.isin(table, (0, 1)).all():
-        raise ValueError(
-            f"{name} must be true or false flags of shape {list(shapes[0])}; got shape {list(table.shape)}"
-            + ("" if table.shape not in shapes else " with other values")
-        )
-    return np.array(np.broadcast_to(table > 0, shapes[0]), order="C")
 
 
 def _known_rewards(rewards: Any, successor: np.ndarray) -> np.ndarray:

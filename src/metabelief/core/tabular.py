@@ -10,13 +10,15 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
-from metabelief.core.arrays import align, indices, numbers, whole
+from metabelief.core.arrays import flags, indices, numbers, whole
 from metabelief.core.history import History
 from metabelief.core.limits import check_limit
-from metabelief.core.space import Space
+from metabelief.core.outcomes.category import ROUNDING, Label
+from metabelief.core.parts import Ids
+from metabelief.core.problem import Problem
+from metabelief.core.space import Space, reward_kind
 from metabelief.core.statistics import Statistics
 
-_ROUNDING = 1e-6  # rewards that went through float32 or a text file still match their declared values
 _AMBIGUOUS = "a sum over {count:g} pulls is ambiguous here: give one row a pull"
 
 
@@ -37,6 +39,8 @@ class Tabular(Space):
     """
 
     kind: ClassVar[str] = "tabular"
+    default_network: ClassVar[str] = "tabular"
+    independent_outcomes: ClassVar[bool] = True
 
     actions: int
     states: int = 1
@@ -50,10 +54,12 @@ class Tabular(Space):
         check_limit("states", whole("states", self.states))
         if self.exchangeable and (self.states > 1 or self.payoffs is not None):
             raise ValueError("exchangeable arms need a single state and no payoffs")
-        if isinstance(self.rewards, str) and not self.real:
-            raise ValueError(f"rewards must be a list of values, 'real' or None; got {self.rewards!r}")
-        if self.values.ndim != 1 or not 0 < len(self.values) == len(self.values.unique()):
-            raise ValueError(f"rewards must be a list of distinct values; got {self.rewards!r}")
+        vars(self).update(
+            state=Ids(self.states),
+            action=Ids(self.actions),
+            reward=reward_kind(self.rewards),
+            next_state=Label(self.states) if self.states > 1 else None,
+        )
         check_limit("table entries", self.successor.numel())
         if self.successors is not None and not (self.successor >= 0).any(-1).all():
             raise ValueError("every state and action needs at least one successor")
@@ -142,33 +148,60 @@ class Tabular(Space):
             "exchangeable": self.exchangeable,
         }
 
-    def read_inputs(self, tasks: int | None, *, state: Any, action: Any) -> tuple[Tensor, Tensor]:
-        given = align(self._columns(state=state, action=action), tasks, shared=True)
-        return indices("state", given["state"], self.states), indices("action", given["action"], self.actions)
-
-    def read_history(
-        self, tasks: int | None, *, state: Any, action: Any, reward: Any, next_state: Any, count: Any
-    ) -> History:
-        if reward is None and self.rewards is None and self.payoffs is None:
-            reward = 0
-        count = 1 if count is None else count
-        columns = self._columns(state=state, action=action, reward=reward, next_state=next_state, count=count)
-        given = align(columns, tasks)
-        wrong = (given["count"] < 0) | (given["count"] != given["count"].floor())
-        if wrong.any():
-            raise ValueError(f"count must be a whole number, 0 or more; got {given['count'][wrong][0]:g}")
-        if given["reward"][given["count"] == 0].any():
-            raise ValueError("a row with count 0 must have reward 0: the reward is the sum over its pulls")
-        history = History(
-            state=indices("state", given["state"], self.states),
-            action=indices("action", given["action"], self.actions),
-            reward=given["reward"],
-            next_state=indices("next_state", given["next_state"], self.states),
-            count=given["count"],
-        )
+    def read_history(self, tasks: int | None, **columns: Any) -> History:
+        history = super().read_history(tasks, **columns)
         return (
             self._unmixed(history) if self.successors is not None and (history.count > 1).any() else history
         )
+
+    def check_rows(self, rows: History, problem: Problem) -> None:
+        self.pool(rows[None, :, 0])
+        if (rows.terminated > torch.from_numpy(self.terminal(problem))[rows.next_state]).any():
+            raise ValueError(
+                "it ends an episode in a state that is not terminal: list such states in problem(), as "
+                "Problem(terminal=…), or have endings learned, with Space(…, terminated=True)"
+            )
+
+    def terminal(self, problem: Problem) -> np.ndarray:
+        """[states] flags on the states in which an episode is over."""
+        terminal = flags("terminal", problem.terminal, False, [(self.states,)])
+        if problem.start >= self.states:
+            raise ValueError(f"start {problem.start} is out of range: there are {self.states} states")
+        if terminal[problem.start]:
+            raise ValueError(f"the starting state, {problem.start}, is terminal")
+        return terminal
+
+    def playable(self, problem: Problem) -> np.ndarray:
+        """[states, actions] flags on the inputs at which an agent may act."""
+        allowed = flags("allowed", problem.allowed, True, [(self.states, self.actions), (self.actions,)])
+        terminal = self.terminal(problem)
+        if (stuck := ~allowed.any(-1) & ~terminal).any():
+            raise ValueError(f"no action is allowed in state {stuck.argmax()}")
+        return allowed & ~terminal[:, None]
+
+    def probe(
+        self, problem: Problem, state: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        rows = np.resize(rng.permutation(np.flatnonzero(self.playable(problem))), len(state))
+        return rows // self.actions, rows % self.actions
+
+    def unknown_parts(self, rows: History) -> tuple[Tensor, Tensor]:
+        transition, reward = self.split(rows)
+        return Ids(self.branching).encode(transition), reward * (self.reward is not None)
+
+    @property
+    def entries(self) -> int:
+        return self.inputs * self.branching
+
+    @property
+    def _takes_sums(self) -> bool:
+        return True
+
+    def _read_reward(self, reward: Any) -> Tensor:
+        """A sum, or a reward with a known part, is checked as it is pooled."""
+        if reward is None and (self.rewards is not None or self.payoffs is not None):
+            raise ValueError("reward is required")
+        return numbers("reward", 0 if reward is None else reward)
 
     def _unmixed(self, history: History) -> History:
         """Where two moves share a next state, a sum over pulls becomes one row for each transition."""
@@ -190,12 +223,6 @@ class Tabular(Space):
         return replace(history, count=count - highs, reward=rest).extend(
             replace(history, count=highs, reward=won)
         )
-
-    def _columns(self, **given: Any) -> dict[str, Tensor]:
-        for name, value in given.items():
-            if value is None and not (name.endswith("state") and self.states == 1):
-                raise ValueError(f"{name} is required")
-        return {name: numbers(name, 0 if value is None else value) for name, value in given.items()}
 
     def over_states(self, transitions: Tensor) -> Tensor:
         """Chances of successors, [..., states, actions, successors], as chances of next states."""
@@ -276,7 +303,7 @@ class Tabular(Space):
                 _refuse(history, count > 1, _AMBIGUOUS)
             nearest = (unknown_reward[..., None] - values * count[..., None]).abs().argmin(-1, keepdim=True)
             counts = (torch.arange(len(values)) == nearest) * count[..., None]
-        slack = _ROUNDING * (history.reward.abs() + values.abs().max())
+        slack = ROUNDING * (history.reward.abs() + values.abs().max())
         if len(values) == 2:
             slack = slack.clamp(max=0.1 * float((values[1] - values[0]).abs()))
         allowed = "known in advance" if self.rewards is None else f"one of {values.tolist()}"

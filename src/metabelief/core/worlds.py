@@ -58,6 +58,22 @@ class Worlds:
         """[..., states, actions, states]"""
         return self.space.over_states(self.transitions)
 
+    def check(self) -> None:
+        """Refuse tables that are not distributions."""
+        space = self.space
+        for name, chances in {
+            "moves": self.transitions,
+            "pays": None if space.real else self.rewards,
+        }.items():
+            if chances is not None and not (
+                (chances >= 0).all() and ((chances.sum(-1) - 1).abs() < 1e-5).all()
+            ):
+                raise ValueError(f"{name} must be chances: none negative or NaN, and each row summing to 1")
+        if (self.transitions * (space.successor < 0)).any():
+            raise ValueError("a transition whose successor is -1 must have chance 0")
+        if space.real and not (self.rewards.isfinite().all() and (self.rewards[..., 1] > 0).all()):
+            raise ValueError("pays must be (mean, sd), finite and with sd above 0")
+
     def __getitem__(self, index: Any) -> Self:
         return replace(self, transitions=self.transitions[index], rewards=self.rewards[index])
 

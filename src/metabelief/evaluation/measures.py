@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metabelief.beliefs.distributions import student_mixture
 from metabelief.beliefs.tabular import Forecast, TabularBelief
 from metabelief.core.history import History
+from metabelief.core.outcomes.distributions import student_mixture
 from metabelief.core.statistics import Statistics
 from metabelief.core.tabular import Tabular
 from metabelief.histories.sampler import draw_block

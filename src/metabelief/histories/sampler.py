@@ -10,7 +10,6 @@ from metabelief.core.tabular import Tabular
 from metabelief.core.worlds import Worlds
 from metabelief.histories.behaviours import Behaviours
 from metabelief.priors.base import Prior, take
-from metabelief.priors.check import playable_inputs
 from metabelief.priors.tabular import TabularPrior, step_worlds
 
 _ROUNDS = (1 / 64, 3 / 64, 12 / 64, 48 / 64)  # a long history adapts this many times, by these shares
@@ -27,7 +26,7 @@ class Sampler:
         self.tasks = prior.sample_tasks(size, rng)
         self.worlds = prior.worlds(self.tasks) if isinstance(prior, TabularPrior) else None
         self.rules = prior.problem()
-        self.allowed = playable_inputs(prior, space)  # [states, actions]
+        self.allowed = space.playable(self.rules)  # [states, actions]
         self.playable = self.allowed.ravel()  # [inputs]
 
     @property
@@ -38,7 +37,7 @@ class Sampler:
     def _step(self, state: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self.worlds is not None:
             return step_worlds(self.worlds, state, action, self.rng)
-        return self.prior.step(self.tasks, state, action, self.rng)
+        return self.prior.advance(self.tasks, state, action, self.rng)[:2]
 
     def trajectories(self, horizon: int, behaviours: Behaviours) -> History:
         """[size, horizon] steps, one at a time, under the prior's own rules."""
@@ -81,7 +80,7 @@ class Sampler:
             return self.space.empty_statistics(self.size)
         task, row = np.divmod(np.repeat(np.arange(count.size), count.ravel()), self.space.inputs)
         state, action = np.divmod(row, self.space.actions)
-        reward, next_state = self.prior.step(take(self.tasks, task), state.copy(), action.copy(), self.rng)
+        reward, next_state = self.prior.advance(take(self.tasks, task), state, action, self.rng)[:2]
         rows = {"state": state, "action": action, "reward": reward, "next_state": next_state}
         history = self.space.read_history(None, count=None, **rows)
         return self.space.pool(history, torch.from_numpy(task)[None], self.size)

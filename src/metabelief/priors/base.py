@@ -2,13 +2,17 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from metabelief.beliefs.base import Belief
 from metabelief.core import catalog
+from metabelief.core.arrays import numbers
+from metabelief.core.history import Step
+from metabelief.core.outcomes.category import Flag
 from metabelief.core.problem import Problem
 from metabelief.core.space import Space
 
@@ -16,10 +20,13 @@ Tasks = Any  # an array, or a dict of arrays, whose first axis is the task
 
 
 class Prior(ABC):
-    """Subclass this: `space`, `sample_tasks` and `step` are all that training needs.
+    """Subclass this: `space`, `sample_tasks` and `step` are all that training needs, with `reset` for a vector state.
 
     Everything is batched NumPy, and all randomness comes from the generator passed in.
     """
+
+    network: ClassVar[str | None] = None  # the network that suits it, where that is not its space's default
+    recipe: dict[str, Any] = {}  # noqa: RUF012  # arguments of `train` that suit it
 
     @property
     @abstractmethod
@@ -33,8 +40,81 @@ class Prior(ABC):
     @abstractmethod
     def step(
         self, tasks: Tasks, state: np.ndarray, action: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """One (reward, next_state) for each task, given its state and action."""
+    ) -> tuple[np.ndarray, ...]:
+        """For each task, given its state and action: (reward, next_state), or (reward, next_state, terminated)."""
+
+    def reset(self, tasks: Tasks, rng: np.random.Generator) -> np.ndarray:
+        """The state in which each task starts an episode. Where states are ids, by default the problem's `start`."""
+        part = self.space.state
+        if part.shape and not part.absent:
+            raise ValueError("a prior whose state is a vector must define reset(tasks, rng)")
+        return part.zeros(count(tasks)).numpy() + self.problem().start
+
+    def flatten(self, tasks: Tasks) -> np.ndarray:
+        """[tasks, parameters] each task's own parameters, as one vector."""
+        parts = tasks.values() if isinstance(tasks, Mapping) else [tasks]
+        return np.concatenate([np.asarray(part, float).reshape(len(part), -1) for part in parts], 1)
+
+    def sample_states(self, tasks: Tasks, rng: np.random.Generator) -> np.ndarray:
+        """States from which training may start. Override this where random play never reaches those that matter."""
+        return self.reset(tasks, rng)
+
+    def drift(self, tasks: Tasks, rng: np.random.Generator) -> Tasks:
+        """The tasks one step later. Override this where they change with time."""
+        return tasks
+
+    def log_likelihood(
+        self, tasks: Tasks, state: np.ndarray, action: np.ndarray, reward: np.ndarray, next_state: np.ndarray
+    ) -> np.ndarray:
+        """The log-probability of one outcome for each task. Only particles and exact beliefs need it."""
+        raise ValueError(f"{self.name} has no likelihood")
+
+    def check_likelihood(self, tasks: Tasks, rng: np.random.Generator) -> None:
+        """Refuse a likelihood that is not well formed, where a subclass states one in place of `step`."""
+        return
+
+    def step_by_likelihood(
+        self, tasks: Tasks, state: np.ndarray, action: np.ndarray, rng: np.random.Generator
+    ) -> Step | None:
+        """An outcome drawn from that likelihood, with which any `step` must agree."""
+        return None
+
+    def overrides(self, hook: str) -> bool:
+        """Whether this prior has an optional method of its own, such as "drift"."""
+        own = getattr(type(self), hook, None)
+        return callable(own) and own is not getattr(Prior, hook)
+
+    def start(self, tasks: Tasks, rng: np.random.Generator, *, anywhere: bool = False) -> np.ndarray:
+        """`reset`, or with `anywhere` `sample_states`, checked."""
+        hook = "sample_states" if anywhere and self.overrides("sample_states") else "reset"
+        with calling(self, hook):
+            return self._checked_state("the state", getattr(self, hook)(tasks, rng), count(tasks))
+
+    def advance(self, tasks: Tasks, state: np.ndarray, action: np.ndarray, rng: np.random.Generator) -> Step:
+        """`step`, checked. `terminated` is a flag for every task, whether or not `step` gives one."""
+        size, kind = len(action), self.space.reward
+        with calling(self, "step"):
+            outcome = self.step(tasks, state.copy(), action.copy(), rng)
+            if not isinstance(outcome, tuple) or len(outcome) not in (2, 3):
+                raise ValueError(
+                    "it must return a pair, (reward, next_state), or (reward, next_state, terminated); "
+                    "a bandit's next state is its state"
+                )
+            reward = np.zeros(size) if outcome[0] is None and kind is None else outcome[0]
+            ended = outcome[2] if len(outcome) == 3 else np.zeros(size)
+            return Step(
+                numbers("reward", _shaped("reward", reward, (size,))).numpy(),
+                self._checked_state("next_state", outcome[1], size),
+                Flag().read("terminated", _shaped("terminated", ended, (size,))).numpy() > 0,
+            )
+
+    def _checked_state(self, name: str, state: Any, size: int) -> np.ndarray:
+        part = self.space.state
+        if part.shape == (0,):
+            return np.zeros((size, 0))
+        checked = part.read(name, _shaped(name, state, (size, *part.shape)))
+        part.check_bounds(name, checked)
+        return checked.numpy()
 
     def problem(self, **rules: Any) -> Problem:
         """What an agent is told. Override this to add terminal states, episodes or allowed actions."""
@@ -70,6 +150,51 @@ class Prior(ABC):
     @property
     def name(self) -> str:
         return str(catalog.origin(self)["name"])
+
+    # What a prior made from real tasks adds to training.
+
+    @property
+    def fingerprint(self) -> str | None:
+        """A digest of its data. Without one, training digests what the prior generates."""
+        return None
+
+    @property
+    def card_data(self) -> dict[str, Any] | None:
+        """What a model's card keeps of its data."""
+        return None
+
+    def validation_loss(self, network: Any) -> float:
+        """The loss on held-out tasks. Where this is overridden, training keeps the weights that do best by it."""
+        raise ValueError(f"{self.name} has no held-out tasks")
+
+    def assess(self, model: Any) -> dict[str, Any]:
+        """Scores of a trained model, for its card."""
+        return {}
+
+    def verdict(self, model: Any) -> str:
+        """Those scores, in words."""
+        return ""
+
+
+@contextmanager
+def calling(prior: Prior, method: str) -> Iterator[None]:
+    """Name the prior and its method in any error."""
+    try:
+        yield
+    except Exception as error:
+        kind = "" if isinstance(error, ValueError) else f"{type(error).__name__}: "
+        raise ValueError(f"{prior.name}.{method}: {kind}{error}") from error
+
+
+def _shaped(name: str, value: Any, shape: tuple[int, ...]) -> Any:
+    if np.shape(value) != shape:
+        raise ValueError(f"{name} has shape {list(np.shape(value))}, but must be one a task: {list(shape)}")
+    return value
+
+
+def count(tasks: Tasks) -> int:
+    """How many tasks there are."""
+    return len(next(iter(tasks.values())) if isinstance(tasks, Mapping) else tasks)
 
 
 def take(tasks: Tasks, index: Any) -> Tasks:

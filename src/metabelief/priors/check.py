@@ -1,24 +1,21 @@
 """Say what is wrong with a prior."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 
 from metabelief.core.problem import Problem
-from metabelief.core.rules import Rules
 from metabelief.core.seeds import generator
 from metabelief.core.space import Space
-from metabelief.core.tabular import Tabular
-from metabelief.core.worlds import Worlds
 from metabelief.priors import base
-from metabelief.priors.base import Prior, Tasks, take
-from metabelief.priors.check_features import check_features
-from metabelief.priors.tabular import TabularPrior
+from metabelief.priors.base import Prior, Tasks, calling
+from metabelief.priors.check_distributions import check_distributions
 
 _TASKS = 37  # unlike any likely number of states or actions, so that swapped axes show
+_STEPS = 5  # played by the quick checks
+_PLAYED = 100  # by `check_prior`, which gives a simulator time to leave its space
 
 
 def check_prior(prior: str | Prior, *, seed: int = 0) -> None:
@@ -28,36 +25,20 @@ def check_prior(prior: str | Prior, *, seed: int = 0) -> None:
     that arms declared exchangeable look alike, and that a reward doesn't depend on the next state undeclared.
     """
     prior = base.prior(prior)
-    check_contract(prior, seed)
-    if isinstance(space := prior.space, Tabular):
-        from metabelief.priors.check_distributions import check_distributions
-
-        check_distributions(prior, space, generator(seed, "distributions"))
+    check_contract(prior, seed, steps=_PLAYED)
+    check_distributions(prior, generator(seed, "distributions"))
 
 
-def check_contract(prior: Prior, seed: int = 0) -> None:
+def check_contract(prior: Prior, seed: int = 0, *, steps: int = _STEPS) -> None:
     """The quick checks that every use of a prior starts with."""
-    with _calling(prior, "space"):
+    with calling(prior, "space"):
         space = prior.space
     if not isinstance(space, Space):
-        raise ValueError(
-            f"{prior.name}.space must be a metabelief.Tabular or metabelief.Features, not {space!r}"
-        )
+        raise ValueError(f"{prior.name}.space must be a metabelief.Space, Tabular or Features, not {space!r}")
     stated_problem(prior, horizon=_TASKS)
-    tasks = _sample(prior, _TASKS, seed)
-    if not _same(tasks, _sample(prior, _TASKS, seed)):
-        raise ValueError(
-            f"{prior.name}.sample_tasks differs between calls with one seed: draw only from `rng`"
-        )
-    if not isinstance(space, Tabular):
-        check_features(prior, generator(seed))
-        return
-    if isinstance(prior, TabularPrior):
-        _check_worlds(prior, tasks)
-    _check_step(prior, space, tasks, seed)
+    _check_play(prior, seed, steps)
     if space.exchangeable:
-        other = prior.resized(actions=space.actions + 2)
-        _check_step(other, space.resized(actions=space.actions + 2), _sample(other, _TASKS, seed), seed)
+        _check_play(prior.resized(actions=space.action.width + 2), seed, _STEPS)
 
 
 class _StatesRules(Protocol):
@@ -84,82 +65,70 @@ def stated_problem(source: _StatesRules, **rules: Any) -> Problem:
     return problem
 
 
-@contextmanager
-def _calling(prior: Prior, method: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        kind = "" if isinstance(error, ValueError) else f"{type(error).__name__}: "
-        raise ValueError(f"{prior.name}.{method}: {kind}{error}") from error
+def _check_play(prior: Prior, seed: int, steps: int) -> None:
+    """Play the same few steps twice. Every hook must give the same for one seed, and leave its tasks alone."""
+    first, second = (_play(prior, seed, steps) for _ in range(2))
+    for (hook, one), (_, other) in zip(first, second, strict=False):
+        if not _same(one, other):
+            raise ValueError(f"{prior.name}.{hook} differs between calls with one seed: draw only from `rng`")
 
 
-def _arrays(tasks: Tasks) -> dict[str, Any]:
-    return dict(tasks) if isinstance(tasks, Mapping) else {"the tasks": tasks}
+def _play(prior: Prior, seed: int, steps: int) -> list[tuple[str, Any]]:
+    """Each hook that was called, in order, with a copy of what it gave."""
+    space, rng, results = prior.space, generator(seed), []
+    tasks = _checked_tasks(prior, "sample_tasks", lambda: prior.sample_tasks(_TASKS, rng))
+    results.append(("sample_tasks", _copy(tasks)))
+
+    def call(hook: str, run: Callable[..., Any], *arguments: Any, **settings: Any) -> Any:
+        before, result = _copy(tasks), run(tasks, *arguments, **settings)
+        if not _same(before, tasks):
+            raise ValueError(
+                f"{prior.name}.{hook}: it changes the tasks that it is given, which must stay fixed"
+            )
+        results.append((hook, _copy(result)))
+        return result
+
+    prior.check_likelihood(tasks, rng)
+    state, ended = call("reset", prior.start, rng), np.zeros(_TASKS, bool)
+    for step in range(steps):
+        if step == steps // 2 or ended.any():
+            anywhere = step >= steps // 2 and prior.overrides("sample_states")
+            state = call("sample_states" if anywhere else "reset", prior.start, rng, anywhere=anywhere)
+        with calling(prior, "problem"):
+            state, action = space.probe(prior.problem(), state, rng)
+        outcome = call("step", prior.advance, state, action, rng)
+        with calling(prior, "step"):
+            space.check_rows(space.rows(state, action, outcome), prior.problem())
+        state, ended = outcome.next_state, outcome.terminated
+        if prior.overrides("drift"):
+            tasks = call("drift", lambda now: _checked_tasks(prior, "drift", lambda: prior.drift(now, rng)))
+    return results
 
 
-def _same(first: Tasks, second: Tasks) -> bool:
+def _arrays(content: Any) -> dict[Any, Any]:
+    if isinstance(content, tuple):
+        return dict(enumerate(content))
+    return dict(content) if isinstance(content, Mapping) else {"the tasks": content}
+
+
+def _copy(content: Any) -> dict[Any, np.ndarray]:
+    return {name: np.asarray(part).copy() for name, part in _arrays(content).items()}
+
+
+def _same(first: Any, second: Any) -> bool:
     return all(map(np.array_equal, _arrays(first).values(), _arrays(second).values()))
 
 
-def _sample(prior: Prior, n: int, seed: int) -> Tasks:
-    with _calling(prior, "sample_tasks"):
-        tasks = prior.sample_tasks(n, generator(seed))
-        for name, part in _arrays(tasks).items():
+def _checked_tasks(prior: Prior, hook: str, make: Callable[[], Tasks]) -> Tasks:
+    with calling(prior, hook):
+        tasks = make()
+        for name, part in (tasks if isinstance(tasks, Mapping) else {"the tasks": tasks}).items():
             if not isinstance(part, np.ndarray | torch.Tensor):
                 raise ValueError(f"{name} must be an array or a dict of arrays, not a {type(part).__name__}")
-            if part.shape[:1] != (n,):
+            if part.shape[:1] != (_TASKS,):
                 raise ValueError(
-                    f"the shape of {name} is {list(part.shape)}, but its first axis must be n = {n}"
+                    f"the shape of {name} is {list(part.shape)}, but its first axis must be n = {_TASKS}"
                 )
             if np.any(np.asarray(part != part)):
                 raise ValueError(f"there is NaN in {name}")
     return tasks
-
-
-def _check_worlds(prior: TabularPrior, tasks: Tasks) -> None:
-    with _calling(prior, "worlds"):
-        worlds, space = prior.worlds(tasks), prior.space
-        if not isinstance(worlds, Worlds):
-            raise ValueError("it must return metabelief.Worlds.of(space, moves=…, pays=…)")
-        if len(worlds.transitions) != _TASKS:
-            raise ValueError(f"it gave {len(worlds.transitions)} worlds for {_TASKS} tasks")
-        for name in ("transitions",) if space.real else ("transitions", "rewards"):
-            chances = getattr(worlds, name)
-            if not ((chances >= 0).all() and ((chances.sum(-1) - 1).abs() < 1e-5).all()):
-                raise ValueError(f"{name} must be chances: none negative or NaN, and each row summing to 1")
-        if (worlds.transitions * (space.successor < 0)).any():
-            raise ValueError("a transition whose successor is -1 must have chance 0")
-        if space.real and not (worlds.rewards.isfinite().all() and (worlds.rewards[..., 1] > 0).all()):
-            raise ValueError("pays must be (mean, sd), finite and with sd above 0")
-
-
-def _check_step(prior: Prior, space: Tabular, tasks: Tasks, seed: int) -> None:
-    with _calling(prior, "problem"):
-        playable = np.flatnonzero(playable_inputs(prior, space))
-    rows = np.resize(generator(seed).permutation(playable), 5 * _TASKS)
-    state, action = np.divmod(rows, space.actions)
-    tasks = take(tasks, np.arange(len(rows)) % _TASKS)
-    before = {name: np.array(part) for name, part in _arrays(tasks).items()}
-    with _calling(prior, "step"):
-        first, second = (prior.step(tasks, state.copy(), action.copy(), generator(seed)) for _ in range(2))
-        if not isinstance(first, tuple) or len(first) != 2:
-            raise ValueError(
-                "it must return a pair, (reward, next_state); a bandit's next state is its state"
-            )
-        for name, part in zip(("reward", "next_state"), first, strict=True):
-            if np.shape(part) != rows.shape:
-                raise ValueError(
-                    f"{name} has shape {list(np.shape(part))}, but must be one a task: {[len(rows)]}"
-                )
-        outcome = {"reward": first[0], "next_state": first[1]}
-        space.pool(space.read_history(None, state=state, action=action, count=None, **outcome))
-        if not _same(before, tasks):
-            raise ValueError("it changes the tasks, which must stay fixed")
-        if not all(map(np.array_equal, first, second)):
-            raise ValueError("it differs between calls with one seed: draw only from `rng`")
-
-
-def playable_inputs(prior: Prior, space: Tabular) -> np.ndarray:
-    """[states, actions] where the prior's own rules let an agent act."""
-    rules = Rules.of(prior.problem(), space)
-    return rules.allowed & ~rules.terminal[:, None]

@@ -1,62 +1,69 @@
-"""Statistical checks of a bandit or MDP prior. Each refuses only on overwhelming evidence."""
-
-from typing import cast
+"""Statistical checks of a prior. Each refuses only on overwhelming evidence."""
 
 import numpy as np
-import torch
 
-from metabelief.beliefs.tabular import TabularBelief
 from metabelief.core.history import History
-from metabelief.core.tabular import Tabular
 from metabelief.priors.base import Prior, Tasks
-from metabelief.priors.check import playable_inputs
-from metabelief.priors.tabular import TabularPrior, step_worlds
 
 _LARGEST_Z = 6.0  # a sound prior fails one comparison about once in 500 million
-_ENTRIES = 4_000_000  # table entries of the tasks that are drawn
+_ENTRIES = 4_000_000  # parameters of the tasks that are drawn
+_TASKS = (50, 4000)  # the fewest and the most of them
+_INPUTS = 20  # at which the outcomes are tested
 _WARM_UP = 6  # observations given to an exact belief before its predictive is tested
+_FEW_INPUTS = 3  # those observations fall on this many inputs, so that they bear on each other
+_FEATURES = 25  # of a next state that are compared
 
 
-def check_distributions(prior: Prior, space: Tabular, rng: np.random.Generator) -> None:
-    size = int(np.clip(_ENTRIES // (space.inputs * space.branching), 50, 4000))
+def check_distributions(prior: Prior, rng: np.random.Generator) -> None:
+    space, parameters = prior.space, prior.flatten(prior.sample_tasks(1, rng)).size
+    size = int(np.clip(_ENTRIES // max(parameters, space.entries), *_TASKS))
     tasks = prior.sample_tasks(size, rng)
-    playable = np.flatnonzero(playable_inputs(prior, space))
-    for row in rng.permutation(playable)[:20]:
-        state, action = (np.full(size, part) for part in divmod(row, space.actions))
-        where = f"at state {state[0]}, action {action[0]}"
-        first, second = (
-            _outcomes(space, state, action, *prior.step(tasks, state, action, rng)) for _ in range(2)
-        )
-        if isinstance(prior, TabularPrior):
-            stated = _outcomes(space, state, action, *step_worlds(prior.worlds(tasks), state, action, rng))
-            _expect_zero(first - stated, f"{prior.name}.step disagrees with its worlds {where}")
-        # Differences between two steps of one task are free of θ's share in the covariance.
-        gap = first - second
-        _expect_zero(
-            gap[:, :1] * gap[:, 2:],
-            f"in {prior.name}, the reward depends on the next state {where}: declare that with `payoffs` "
-            "(a known reward for each transition; list a successor once for each reward that can come with it)",
-        )
-        if space.exchangeable:
-            other = _outcomes(
-                space, state, action, *prior.step(tasks, state, (action + 1) % space.actions, rng)
-            )
+    for state, action in zip(*_inputs(prior, _INPUTS, rng), strict=True):
+        where, inputs = f"at state {state}, action {action}", _for_all(size, state, action)
+        first, second = (_features(prior, _stepped(prior, tasks, *inputs, rng)) for _ in range(2))
+        if (stated := prior.step_by_likelihood(tasks, *inputs, rng)) is not None:
+            gap = first - _features(prior, space.rows(*inputs, stated))
+            _expect_zero(gap, f"{prior.name}.step disagrees with its worlds {where}")
+        if space.independent_outcomes:
+            gap = (
+                first - second
+            )  # differences between two steps of one task are free of θ's share in the covariance
             _expect_zero(
-                first - other, f"{prior.name} declares its arms exchangeable, but arm {action[0]} differs"
+                gap[:, :1] * gap[:, 2:],
+                f"in {prior.name}, the reward depends on the next state {where}: declare that with `payoffs` "
+                "(a known reward for each transition; list a successor once for each reward that can come with it)",
+            )
+        if space.exchangeable:
+            other = _stepped(prior, tasks, inputs[0], (inputs[1] + 1) % max(space.action.width, 1), rng)
+            _expect_zero(
+                first - _features(prior, other),
+                f"{prior.name} declares its arms exchangeable, but arm {action} differs",
             )
     if prior.has_exact_belief:
-        _check_exact(prior, space, playable, rng)
+        _check_exact(prior, max(size // 10, _TASKS[0]), rng)
 
 
-def _outcomes(space: Tabular, *columns: np.ndarray) -> np.ndarray:
-    """[tasks, statistics] the reward, its square, and a flag for each of the first moves."""
-    state, action, reward, next_state = (torch.as_tensor(np.array(column))[None] for column in columns)
-    history = History(state, action, reward.double(), next_state.long(), torch.ones(state.shape))
-    transition, unknown_reward = (part[0].numpy() for part in space.split(history))
-    unknown_reward = unknown_reward.round(9) if space.rewards is not None else 0 * unknown_reward
-    return np.column_stack(
-        [unknown_reward, unknown_reward**2, transition[:, None] == np.arange(min(space.branching, 25))]
-    )
+def _inputs(prior: Prior, number: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    return prior.space.probe(prior.problem(), prior.start(prior.sample_tasks(number, rng), rng), rng)
+
+
+def _for_all(size: int, *values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    state, action = (np.repeat(np.asarray(value)[None], size, 0) for value in values)
+    return state, action
+
+
+def _stepped(
+    prior: Prior, tasks: Tasks, state: np.ndarray, action: np.ndarray, rng: np.random.Generator
+) -> History:
+    prior.start(tasks, rng)  # a simulator that keeps its own state is stepped only after a reset
+    return prior.space.rows(state, action, prior.advance(tasks, state, action, rng))
+
+
+def _features(prior: Prior, rows: History) -> np.ndarray:
+    """[tasks, features] the reward's unknown part, its square, and the first features of the transition."""
+    transition, reward = (part[:, 0].numpy() for part in prior.space.unknown_parts(rows))
+    reward = reward.round(9)
+    return np.column_stack([reward, reward**2, transition[:, :_FEATURES]])
 
 
 def _expect_zero(samples: np.ndarray, message: str) -> None:
@@ -65,25 +72,18 @@ def _expect_zero(samples: np.ndarray, message: str) -> None:
         raise ValueError(message)
 
 
-def _check_exact(prior: Prior, space: Tabular, playable: np.ndarray, rng: np.random.Generator) -> None:
+def _check_exact(prior: Prior, size: int, rng: np.random.Generator) -> None:
     """What the exact belief imagines must match what tasks do, alone and times the outcome before it."""
-    size = int(np.clip(_ENTRIES // 10 // (space.inputs * space.branching), 20, 800))
-    tasks: Tasks = prior.sample_tasks(size, rng)
-    belief, before = cast(TabularBelief, prior.exact_belief(tasks=size)), np.ones((size, 1))
+    tasks, (states, actions) = prior.sample_tasks(size, rng), _inputs(prior, _FEW_INPUTS, rng)
+    belief, before = prior.exact_belief(tasks=size), np.ones((size, 1))
     for seen in range(_WARM_UP):
-        state, action = np.divmod(rng.choice(playable[:3], size), space.actions)
-        reward, next_state = prior.step(tasks, state, action, rng)
-        imagined = belief.imagine(torch.from_numpy(state)[:, None], torch.from_numpy(action)[:, None], rng)[
-            :, 0
-        ]
-        real = _outcomes(space, state, action, reward, next_state)
-        gap = real - _outcomes(space, state, action, imagined.reward.numpy(), imagined.next_state.numpy())
+        chosen = rng.integers(_FEW_INPUTS, size=size)
+        rows = _stepped(prior, tasks, states[chosen], actions[chosen], rng)
+        real = _features(prior, rows)
+        gap = real - _features(prior, belief.imagine(rows.state, rows.action, rng))
         _expect_zero(
             np.hstack([gap, gap * (before - before.mean(0))]),
             f"{prior.name}'s exact belief disagrees with its tasks after {seen} observations",
         )
-        rows = {"state": state, "action": action, "reward": reward, "next_state": next_state}
-        belief, before = (
-            belief.update(**{name: np.asarray(part)[:, None] for name, part in rows.items()}),
-            real,
-        )
+        belief, before = belief.absorb(rows), real
+        tasks = prior.drift(tasks, rng) if prior.overrides("drift") else tasks

@@ -8,7 +8,12 @@ import numpy as np
 from metabelief.core.features import Features
 from metabelief.core.problem import Problem
 from metabelief.core.seeds import choose
-from metabelief.priors.base import Prior, Tasks
+from metabelief.priors.base import Prior, Tasks, count
+
+_QUERIES = (
+    7  # inputs a task at which the methods are checked; unlike any likely size, so that swapped axes show
+)
+_TOLERANCE = 1e-4  # a prior may work in float32
 
 
 class FeaturePrior(Prior):
@@ -52,6 +57,24 @@ class FeaturePrior(Prior):
         objective = "learn" if self.space.classes else "total" if self.space.contexts else "best"
         return Problem(**{"horizon": 100 if objective == "total" else 30, "objective": objective, **rules})
 
+    def reset(self, tasks: Tasks, rng: np.random.Generator) -> np.ndarray:
+        return self.sample_contexts((count(tasks),), rng)
+
+    def check_likelihood(self, tasks: Tasks, rng: np.random.Generator) -> None:
+        space, shape = self.space, (count(tasks), _QUERIES)
+        state = _shaped("sample_contexts", self.sample_contexts(shape, rng), (*shape, space.contexts))
+        action = _shaped("sample_inputs", self.sample_inputs(tasks, shape, rng), (*shape, space.inputs))
+        space.action.read("sample_inputs", action[..., 0] if space.actions else action)
+        classes = (space.classes,) if space.classes else ()
+        mean = _shaped("mean_reward", self.mean_reward(tasks, state, action), shape + classes)
+        if classes and ((mean < 0).any() or not np.allclose(mean.sum(-1), 1, atol=_TOLERANCE)):
+            raise ValueError("mean_reward must give each class's chance, summing to one")
+        if not np.allclose(
+            self.mean_reward(tasks, state[:, :1], action[:, :1]), mean[:, :1], atol=_TOLERANCE
+        ):
+            raise ValueError("mean_reward must depend on the task and the input alone: put noise in `noise`")
+        _shaped("observe", self.observe(tasks, mean, rng), shape)
+
     def step(
         self, tasks: Tasks, state: np.ndarray, action: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -59,6 +82,14 @@ class FeaturePrior(Prior):
         context = state[:, None] if self.space.contexts else np.zeros((size, 1, 0))
         mean = self.mean_reward(tasks, context, np.reshape(action, (size, 1, -1)))
         return self.observe(tasks, mean, rng)[:, 0], self.sample_contexts((size,), rng)
+
+
+def _shaped(method: str, result: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    if np.shape(result) != shape:
+        raise ValueError(f"{method} gave shape {list(np.shape(result))} where {list(shape)} was due")
+    if not np.isfinite(result).all():
+        raise ValueError(f"{method} gave NaN or an infinite value")
+    return np.asarray(result)
 
 
 def feature_prior(prior: Prior) -> FeaturePrior:

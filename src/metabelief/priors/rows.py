@@ -24,7 +24,7 @@ from metabelief.priors.tabular import TabularPrior
 
 
 class IndependentRows(TabularPrior):
-    """Every input draws its transitions from `transition_distribution`, and any unknown reward's chances from a Dirichlet(1)."""
+    """Inputs draw their transitions independently, and any unknown reward's chances from a Dirichlet(1)."""
 
     @abstractmethod
     def transition_distribution(self) -> Conjugate: ...

@@ -4,10 +4,11 @@ from abc import abstractmethod
 
 import numpy as np
 
+from metabelief.core.history import Step
 from metabelief.core.seeds import choose
 from metabelief.core.tabular import Tabular
 from metabelief.core.worlds import Worlds
-from metabelief.priors.base import Prior, Tasks
+from metabelief.priors.base import Prior, Tasks, calling, count
 
 
 class TabularPrior(Prior):
@@ -28,6 +29,20 @@ class TabularPrior(Prior):
         self, tasks: Tasks, state: np.ndarray, action: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         return step_worlds(self.worlds(tasks), state, action, rng)
+
+    def step_by_likelihood(
+        self, tasks: Tasks, state: np.ndarray, action: np.ndarray, rng: np.random.Generator
+    ) -> Step:
+        return Step(*step_worlds(self.worlds(tasks), state, action, rng), np.zeros(len(state)))
+
+    def check_likelihood(self, tasks: Tasks, rng: np.random.Generator) -> None:
+        with calling(self, "worlds"):
+            worlds = self.worlds(tasks)
+            if not isinstance(worlds, Worlds):
+                raise ValueError("it must return metabelief.Worlds.of(space, moves=…, pays=…)")
+            if len(worlds.transitions) != count(tasks):
+                raise ValueError(f"it gave {len(worlds.transitions)} worlds for {count(tasks)} tasks")
+            worlds.check()
 
 
 def step_worlds(

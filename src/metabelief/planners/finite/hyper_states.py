@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from scipy.special import roots_hermitenorm
 
-from metabelief.beliefs.distributions import student_mixture
 from metabelief.beliefs.tabular import TabularBelief
 from metabelief.core.compiled import compiled
 from metabelief.core.history import History
 from metabelief.core.limits import check_limit
+from metabelief.core.outcomes.distributions import student_mixture
 from metabelief.core.rules import Rules
 from metabelief.planners.finite.hashing import scramble
 

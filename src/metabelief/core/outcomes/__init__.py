@@ -1,0 +1,1 @@
+"""Kinds of outcome. Each class owns its validation, its distribution and any sufficient statistics."""
