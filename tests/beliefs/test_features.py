@@ -8,7 +8,7 @@ import torch
 
 import metabelief as mb
 from metabelief.histories.features import lesson
-from metabelief.model.gp.network import FeatureNetwork
+from metabelief.model.gp.transformer import HyperparameterTransformer
 
 SIZES = {"functions": {"inputs": 3, "levels": (0, 0, 3)}, "classifiers": {"inputs": 4, "classes": 3}}
 LEARNED = ["gp_rbf_1d", "steps", "linear_bandit", "functions", "classifiers"]
@@ -105,7 +105,7 @@ def test_worlds_and_imagined_outcomes_agree_with_exact_bayes(monkeypatch):
         np.corrcoef(each.sample_worlds(8000, at=line, seed=0).mean_reward.T) for each in (learned, exact)
     ]
     assert np.abs(drawn[0] - drawn[1]).max() < 0.03 + 4 * np.sqrt(2 / 8000)
-    monkeypatch.delattr(FeatureNetwork, "encode")
+    monkeypatch.delattr(HyperparameterTransformer, "forward")
     ours, truth = (each.suppose(action=[0.0], reward=[0.4]).value(action=line) for each in (learned, exact))
     assert ((ours.mean - truth.mean) / truth.stddev).abs().max() < 0.2
     assert (ours.stddev / truth.stddev).log().abs().max() < 0.2
@@ -198,3 +198,32 @@ def test_one_pull_of_a_skewed_sum_has_the_same_mean_and_more_noise():
     np.testing.assert_allclose(
         noise[1], 2000 * noise[0], rtol=0.05
     )  # a row's noise also moves its warped mean
+
+
+def test_a_key_tells_a_supposed_outcome_from_an_observed_one():
+    belief, row = (
+        case("functions")[0].update(action=np.eye(3), reward=[0, 1, 3]),
+        {"action": [0.5, 0, 1], "reward": 9},
+    )
+    supposed, observed = belief.suppose(**row), belief.update(**row)
+    assert not np.array_equal(supposed.key, observed.key)
+    np.testing.assert_array_equal(supposed.update(**row).key, observed.update(**row).key)
+
+
+@pytest.mark.parametrize("rows", [1, 4])
+def test_outcomes_that_never_differed_are_the_mean_everywhere(rows):
+    belief = (
+        mb.load("functions").belief(inputs=1).update(action=np.linspace(0.2, 0.9, rows), reward=[72] * rows)
+    )
+    value = belief.value(action=[0.2, 0.5, 1])
+    assert value.mean.tolist() == pytest.approx([72] * 3)
+    assert value.icdf(0.5).tolist() == pytest.approx([72] * 3)
+    assert value.stddev[0] < value.stddev[2]
+
+
+def test_rows_far_outside_the_box_inform_what_is_inside():
+    x = np.linspace(-4, 5, 19)
+    value = (
+        mb.load("functions").belief(inputs=1).update(action=x, reward=np.sin(x)).value(action=[0.25, 0.75])
+    )
+    assert value.mean.tolist() == pytest.approx(np.sin([0.25, 0.75]), abs=0.01)

@@ -40,7 +40,7 @@ def test_a_save_that_fails_half_way_leaves_the_old_model(folder, monkeypatch):
     def full(*_):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr("metabelief.model.folder.write_json", full)
+    monkeypatch.setattr("metabelief.model.format.write_json", full)
     with pytest.raises(OSError, match="No space"):
         mb.load("click_bandit").save(folder)
     assert torch.equal(answer(mb.load(folder)), before)

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from metabelief.core.gaussian import Conditioning
+
 EXACT_UP_TO = 2048
 ANCHORS = 1024
 _CHUNK = 4096
@@ -21,24 +23,15 @@ def correlated_normals(
     """
     exact = points <= EXACT_UP_TO
     anchors = torch.arange(points) if exact else torch.from_numpy(rng.choice(points, ANCHORS, replace=False))
-    root = _root(correlation(anchors, anchors))
+    given = Conditioning.on(correlation(anchors, anchors))
+    root = given.root
     base = torch.from_numpy(rng.standard_normal((*root.shape[:-2], draws, len(anchors)))).to(root)
     if exact:
         return base @ root.mT
     parts = []
     for chunk in torch.arange(points).split(_CHUNK):
-        loading = torch.linalg.solve_triangular(root, correlation(anchors, chunk), upper=False)
+        loading = given.whiten(correlation(anchors, chunk))
         rest = (1 - loading.square().sum(-2, keepdim=True)).clamp(min=0).sqrt()
         own = torch.from_numpy(rng.standard_normal((*base.shape[:-1], len(chunk)))).to(root)
         parts.append(base @ loading + rest * own)
     return torch.cat(parts, -1)
-
-
-def _root(correlation: Tensor) -> Tensor:
-    """The Cholesky factor, with the least jitter that rounding errors call for."""
-    identity = torch.eye(correlation.shape[-1]).to(correlation)
-    for jitter in (1e-9, 1e-6, 1e-4, 1e-2):
-        root, failed = torch.linalg.cholesky_ex((1 - jitter) * correlation + jitter * identity)
-        if not failed.any():
-            return root
-    raise ValueError("the correlations between these points are too ill-conditioned to draw from")

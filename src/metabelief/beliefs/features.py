@@ -3,7 +3,6 @@
 import hashlib
 from abc import abstractmethod
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -34,6 +33,9 @@ class FeatureBelief(Belief):
 
     space: Features
     history: History  # [size, rows], imagined rows included
+    supposed = (
+        0  # how many of the last rows were taken in by a shortcut of `assume`, and not as `absorb` would
+    )
 
     def marginals(self, state: Tensor, action: Tensor) -> Marginals:
         """The distribution of a real outcome at checked inputs."""
@@ -50,10 +52,6 @@ class FeatureBelief(Belief):
     @abstractmethod
     def _draw(self, state: Tensor, action: Tensor, worlds: int, rng: np.random.Generator) -> Tensor:
         """[size, worlds, queries] joint draws of the mean reward; with classes, [..., classes] chances."""
-
-    def assume(self, history: History) -> Self:
-        """`suppose`, for rows that are already checked."""
-        return self.absorb(history)
 
     def suppose(self, *, action: Any, reward: Any, context: Any = None) -> Self:
         """The belief after imagined outcomes. Unlike `update`, it does not encode the history again."""
@@ -91,37 +89,22 @@ class FeatureBelief(Belief):
         check_limit("world entries", entries, "Draw fewer at a time.")
         return self._draw(state, action, worlds, rng)
 
-    def rollout(self, *, action: Any, state: Any = None, seed: Seed = None) -> History:
-        """Imagine an outcome at each input in turn. A contextual bandit takes a context for each as `state`."""
-        rng = generator(seed)
-        states, actions = self.space.read_inputs(self.tasks, state=state, action=action)
-        if not actions.shape[1]:
-            raise ValueError("a rollout takes at least one action")
-        belief, steps = self, []
-        for inputs in zip(states.split(1, dim=1), actions.split(1, dim=1), strict=True):
-            steps.append(belief.imagine(*inputs, rng))
-            belief = belief.assume(steps[-1])
-        return self._public(reduce(History.extend, steps))
-
     def imagine(self, state: Tensor, action: Tensor, rng: np.random.Generator) -> History:
         """An outcome from the predictive at each checked input, drawn independently."""
         if self.space.classes:
             reward = torch.from_numpy(choose(self.labels(state, action).probs.numpy(), rng)).double()
         else:
-            distribution = self.marginals(state, action).outcome()
-            component = torch.from_numpy(choose(distribution.log_weight.exp().numpy(), rng))[..., None]
-            reward = distribution.at(torch.from_numpy(rng.standard_normal(component.shape))).gather(
-                -1, component
-            )[..., 0]
+            mixture = self.marginals(state, action).outcome()
+            component = torch.from_numpy(choose(mixture.log_weight.exp().numpy(), rng))
+            reward = mixture.pick(component, torch.from_numpy(rng.standard_normal(component.shape)))
         return single_pulls(state, action, reward)
 
     @property
     def key(self) -> np.ndarray:
         seen = self.history
-        table = torch.cat(
-            [seen.state, seen.action, seen.reward[..., None], seen.count[..., None]], -1
-        ).numpy()
-        rows = (task[task[:, -1] > 0] + 0.0 for task in table)  # adding zero turns −0 into 0
+        supposed = (torch.arange(seen.rows) >= seen.rows - self.supposed).expand_as(seen.count)
+        table = torch.cat([seen.state, seen.action, torch.stack([seen.reward, supposed, seen.count], -1)], -1)
+        rows = (task[task[:, -1] > 0] + 0.0 for task in table.numpy())  # adding zero turns −0 into 0
         digests = (hashlib.blake2b(task[np.lexsort(task.T)].tobytes(), digest_size=16) for task in rows)
         return self._public(np.stack([np.frombuffer(digest.digest(), np.uint32) for digest in digests]))
 

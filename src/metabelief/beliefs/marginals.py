@@ -2,15 +2,22 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Categorical, Distribution, constraints
+from torch.distributions import Categorical
+
+from metabelief.core.once import once
+from metabelief.core.univariate import Univariate
 
 LOG_ROOT_TAU = 0.5 * math.log(2 * math.pi)
+STRAIGHT = 1e-9  # the bend of a warp that changes nothing
+_BISECTIONS = (
+    20  # of a quantile's bracket, within which the distribution function is then taken to be straight
+)
+_ASYMPTOTIC = 1e3  # sds, past which the expected excess is its leading term
 
 
 def normal_nodes(count: int) -> tuple[Tensor, Tensor]:
@@ -38,15 +45,17 @@ class Warp:
     def map(self, change: Any) -> Self:
         return type(self)(change(self.sign), change(self.low), change(self.span), change(self.bend))
 
-    @cached_property
+    @once
     def _gain(self) -> Tensor:
         return torch.log1p(self.bend)
 
-    def forward(self, outcome: Tensor) -> Tensor:
-        place = (self.sign * outcome - self.low) / self.span
-        inside = place.clamp(0, 1)
-        bent = torch.log1p(self.bend * inside) + (place - inside) * self.bend / (1 + self.bend * inside)
-        return self.sign * (self.low + self.span * bent / self._gain)
+    def forward(self, outcome: Tensor) -> tuple[Tensor, Tensor]:
+        """The warped outcome, and the logarithm of the map's slope there."""
+        place = self.bend * ((self.sign * outcome - self.low) / self.span)
+        inside = place.clamp(min=0).minimum(self.bend)
+        log = torch.log1p(inside)
+        bent = torch.addcdiv(log, place - inside, 1 + inside) / self._gain
+        return self.sign * torch.addcmul(self.low, self.span, bent), torch.log(self.bend / self._gain) - log
 
     def inverse(self, latent: Tensor) -> Tensor:
         place = (self.sign * latent - self.low) / self.span
@@ -56,9 +65,11 @@ class Warp:
             self.low + self.span * (grown + (place - inside) * self._gain * (1 + grown)) / self.bend
         )
 
-    def log_slope(self, outcome: Tensor) -> Tensor:
-        inside = ((self.sign * outcome - self.low) / self.span).clamp(0, 1)
-        return torch.log(self.bend / self._gain) - torch.log1p(self.bend * inside)
+    def derivatives(self, outcome: Tensor) -> tuple[Tensor, Tensor]:
+        """Of both results of `forward`, by the logarithm of the bend, for outcomes within the span."""
+        place = self.bend * ((self.sign * outcome - self.low) / self.span).clamp(0, 1)
+        own, whole = place / (1 + place), self.bend / (1 + self.bend) / self._gain
+        return self.sign * self.span / self._gain * (own - torch.log1p(place) * whole), 1 - whole - own
 
 
 @dataclass(frozen=True)
@@ -67,9 +78,9 @@ class Marginals:
 
     log_weight: Tensor
     mean: Tensor
-    sd: Tensor  # of the mean reward
-    noise: Tensor  # the sd of one outcome about it
-    warp: Warp | None = None  # if given, the above describe warp.forward(outcome); [tasks, 1, components]
+    sd: Tensor  # epistemic: of the mean reward
+    noise: Tensor  # aleatoric: the sd of one outcome about it
+    warp: Warp | None = None  # if given, the above describe the warped outcome; [tasks, 1, components]
     pulls: Tensor | None = None  # [tasks, 1, 1] if given, with a warp, `noise` is that of a mean of so many
 
     def value(self) -> "NormalMixture":
@@ -78,32 +89,28 @@ class Marginals:
 
     def outcome(self) -> "NormalMixture":
         """The distribution of one more outcome."""
-        distribution = NormalMixture(self.log_weight, self.mean, torch.hypot(self.sd, self.noise), self.warp)
+        row = NormalMixture(self.log_weight, self.mean, torch.hypot(self.sd, self.noise), self.warp)
         if self.pulls is None or self.warp is None:
-            return distribution
+            return row
         # The warp describes means of many pulls. One pull's far wider noise is added outside it.
-        (mean, doubt), (_, variance), summed = self.value().moments, distribution.moments, self.pulls > 1
-        sd = (doubt + self.pulls * (variance - doubt).clamp(min=0)).sqrt()
-        straight = replace(self.warp, bend=self.warp.bend.where(~summed, 1e-9))
+        (mean, epistemic), (_, total), summed = self.value().moments, row.moments, self.pulls > 1
+        sd = (epistemic + self.pulls * (total - epistemic).clamp(min=0)).sqrt()
+        straight = replace(self.warp, bend=self.warp.bend.masked_fill(summed, STRAIGHT))
         return NormalMixture(
-            self.log_weight,
-            mean.where(summed, distribution.loc),
-            sd.where(summed, distribution.scale),
-            straight,
+            self.log_weight, mean.where(summed, row.loc), sd.where(summed, row.scale), straight
         )
 
     def cpu(self) -> Self:
-        warp, pulls = (
-            self.warp and self.warp.map(Tensor.cpu),
-            None if self.pulls is None else self.pulls.cpu(),
-        )
-        return type(self)(
-            self.log_weight.cpu(), self.mean.cpu(), self.sd.cpu(), self.noise.cpu(), warp, pulls
-        )
+        if self.mean.is_cpu:
+            return self
+        moved = {name: part.cpu() for name, part in vars(self).items() if isinstance(part, Tensor)}
+        return replace(self, warp=self.warp and self.warp.map(Tensor.cpu), **moved)
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
         """One result from those for consecutive runs of queries."""
+        if len(parts) == 1:
+            return parts[0]
         names = ("log_weight", "mean", "sd", "noise")
         joined: dict[str, Any] = {
             name: torch.cat([getattr(part, name) for part in parts], 1) for name in names
@@ -111,11 +118,8 @@ class Marginals:
         return replace(parts[0], **joined)
 
 
-class NormalMixture(Distribution):
+class NormalMixture(Univariate):
     """A mixture, along the last axis, of normals that may each be warped."""
-
-    arg_constraints: ClassVar[dict[str, Any]] = {}
-    support = constraints.real
 
     def __init__(self, log_weight: Tensor, loc: Tensor, scale: Tensor, warp: Warp | None = None) -> None:
         self.log_weight, self.loc, self.scale = torch.broadcast_tensors(log_weight, loc, scale)
@@ -125,6 +129,17 @@ class NormalMixture(Distribution):
     def __getitem__(self, task: int) -> Self:
         warp = self.warp and self.warp.map(lambda part: part[task])
         return type(self)(self.log_weight[task], self.loc[task], self.scale[task], warp)
+
+    def pick(self, component: Tensor, score: Tensor) -> Tensor:
+        """The outcome that lies `score` sds above the centre of `component`. Both are [..., *batch_shape]."""
+
+        def own(part: Tensor) -> Tensor:
+            if part.shape[-1] == 1:
+                return part[..., 0]
+            return part.expand(*component.shape, -1).gather(-1, component[..., None])[..., 0]
+
+        latent = torch.addcmul(own(self.loc), own(self.scale), score)
+        return self.warp.map(own).inverse(latent) if self.warp else latent
 
     def at(self, score: Tensor | float) -> Tensor:
         """[..., components] the outcome that lies `score` sds above each component's centre."""
@@ -136,21 +151,18 @@ class NormalMixture(Distribution):
         value = torch.as_tensor(value, dtype=self.loc.dtype, device=self.loc.device)[..., None]
         if self.warp is None:
             return (value - self.loc) / self.scale, self.scale.log()
-        return (self.warp.forward(value) - self.loc) / self.scale, self.scale.log() - self.warp.log_slope(
-            value
-        )
+        latent, log_slope = self.warp.forward(value)
+        return (latent - self.loc) / self.scale, self.scale.log() - log_slope
 
-    @cached_property
+    @once
     def moments(self) -> tuple[Tensor, Tensor]:
         """[..., components] each one's mean and variance."""
         if self.warp is None:
             return self.loc, self.scale**2
-        centre = self.at(0.0)
-        first, second = torch.zeros_like(centre), torch.zeros_like(centre)
-        for node, chance in zip(_NODES.tolist(), _CHANCES.tolist(), strict=True):
-            gap = self.at(node) - centre
-            first, second = first + chance * gap, second + chance * gap**2
-        return centre + first, second - first**2
+        nodes, chances = (part.to(self.loc).view(-1, *[1] * self.loc.ndim) for part in (_NODES, _CHANCES))
+        outcomes = self.at(nodes)
+        mean = (chances * outcomes).sum(0)
+        return mean, (chances * (outcomes - mean).square()).sum(0)
 
     @property
     def mean(self) -> Tensor:
@@ -171,15 +183,18 @@ class NormalMixture(Distribution):
     def icdf(self, value: Tensor) -> Tensor:
         chance = torch.as_tensor(value, dtype=self.loc.dtype, device=self.loc.device)
         low, high = self.at(torch.special.ndtri(chance)[..., None]).aminmax(dim=-1)
-        for _ in range(50):
+        for _ in range(_BISECTIONS):
             middle = (low + high) / 2
             below = self.cdf(middle) < chance
             low, high = torch.where(below, middle, low), torch.where(below, high, middle)
-        return (low + high) / 2
+        first, last = self.cdf(torch.stack([low, high]))
+        return low.where(
+            low == high, low.lerp(high, ((chance - first) / (last - first)).nan_to_num(0.5).clamp(0, 1))
+        )
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
-        component = Categorical(logits=self.log_weight).sample(sample_shape)[..., None]
-        return self.at(torch.randn_like(component, dtype=self.loc.dtype)).gather(-1, component)[..., 0]
+        component = Categorical(logits=self.log_weight).sample(sample_shape)
+        return self.pick(component, torch.randn_like(component, dtype=self.loc.dtype))
 
     def log_improvement(self, best: Tensor) -> Tensor:
         """log E[max(value − best, 0)], finite however far below `best` the value lies.
@@ -193,9 +208,13 @@ class NormalMixture(Distribution):
 def log_excess(score: Tensor) -> Tensor:
     """log E[max(Z − score, 0)] for a standard normal Z."""
     size = score.abs()
-    near = size.clamp(max=1e3)
+    near = size.clamp(max=_ASYMPTOTIC)
     ratio = torch.log1p(-near * math.sqrt(math.pi / 2) * torch.special.erfcx(near / math.sqrt(2)))
-    tail = torch.where(size < 1e3, ratio, -2 * size.clamp(min=1e3).log()) - size**2 / 2 - LOG_ROOT_TAU
+    tail = (
+        torch.where(size < _ASYMPTOTIC, ratio, -2 * size.clamp(min=_ASYMPTOTIC).log())
+        - size**2 / 2
+        - LOG_ROOT_TAU
+    )
     return torch.where(score >= 0, tail, (size + tail.exp()).log())
 
 

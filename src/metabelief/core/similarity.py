@@ -24,8 +24,17 @@ def distance(first: Tensor, second: Tensor, weight: Tensor, levels: Sequence[int
 
 def matern(squared: Tensor) -> Tensor:
     """The Matérn 3/2 kernel of squared distances."""
-    root = (3 * squared + 1e-12).sqrt()
-    return (1 + root) * torch.exp(-root)
+    scaled = _scaled(squared)
+    return (1 + scaled) * torch.exp(-scaled)
+
+
+def matern_slope(squared: Tensor) -> Tensor:
+    """The derivative of `matern` by the squared distance."""
+    return -1.5 * torch.exp(-_scaled(squared))
+
+
+def _scaled(squared: Tensor) -> Tensor:
+    return (3 * squared).clamp_(min=1e-24).sqrt_()  # the root has no gradient at 0
 
 
 def same(first: Tensor, second: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ from metabelief.core.limits import check_limit
 from metabelief.core.seeds import choose
 
 NODES = (32, 16)  # lengthscales, signal sds
+_ROUNDING = 1e-14  # the least share of a variance that observations leave
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +29,7 @@ class GaussianProcessBelief(FeatureBelief):
     tasks: int | None
     history: History
     lengthscale: Tensor  # [lengthscales]
-    power: Tensor  # [signals] variances
+    signal_variance: Tensor  # [signals]
     log_prior: Tensor  # [lengthscales, signals]
     noise: float
 
@@ -51,7 +52,7 @@ class GaussianProcessBelief(FeatureBelief):
 
     def _kernel(self, first: Tensor, second: Tensor) -> Tensor:
         """[size, lengthscales, first, second], at unit signal."""
-        return torch.exp(-(((first - second.mT)[:, None] / self.lengthscale[:, None, None]) ** 2) / 2)
+        return _rbf((first - second.mT)[:, None] / self.lengthscale[:, None, None])
 
     @cached_property
     def _fit(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -60,17 +61,17 @@ class GaussianProcessBelief(FeatureBelief):
         whiten = (seen.count.sqrt() / self.noise)[:, None, :, None]
         values, vectors = torch.linalg.eigh(whiten * self._kernel(seen.action, seen.action) * whiten.mT)
         vectors = whiten * vectors
-        turned = vectors.mT @ (seen.reward / seen.count.clamp(min=1))[:, None, :, None]
-        variance = 1 + values.clamp(min=0)[..., None] * self.power
-        joint = self.log_prior - (turned**2 / variance + variance.log()).sum(-2) / 2
-        gain = self.power / variance
-        return vectors, gain, turned * gain, joint - joint.logsumexp((1, 2), keepdim=True)
+        rotated = vectors.mT @ (seen.reward / seen.count.clamp(min=1))[:, None, :, None]
+        variance = 1 + values.clamp(min=0)[..., None] * self.signal_variance
+        joint = self.log_prior - (rotated**2 / variance + variance.log()).sum(-2) / 2
+        gain = self.signal_variance / variance
+        return vectors, gain, rotated * gain, joint - joint.logsumexp((1, 2), keepdim=True)
 
     def _moments(self, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The queries on the eigenvectors [t, l, q, n]; their means and variances [t, l, q, s]."""
         vectors, gain, weights, _ = self._fit
-        turned = self._kernel(action, self.history.action) @ vectors
-        return turned, turned @ weights, self.power * (1 - turned**2 @ gain).clamp(min=1e-14)
+        rotated = self._kernel(action, self.history.action) @ vectors
+        return rotated, rotated @ weights, self.signal_variance * (1 - rotated**2 @ gain).clamp(min=_ROUNDING)
 
     def marginals(self, state: Tensor, action: Tensor) -> Marginals:
         mean, variance = (part.transpose(1, 2).flatten(2) for part in self._moments(action)[1:])
@@ -82,13 +83,13 @@ class GaussianProcessBelief(FeatureBelief):
         weight = log_weight.exp()[:, :, None]
         sides = []
         for _, action in (first, second):
-            turned, mean, variance = self._moments(action)
+            rotated, mean, variance = self._moments(action)
             mean = mean - (weight * mean).sum((1, 3), keepdim=True)
-            sides.append((turned, mean, (weight * (variance + mean**2)).sum((1, 3)).sqrt()))
-        (turned, mean, sd), (other_turned, other_mean, other_sd) = sides
-        share = weight * self.power
+            sides.append((rotated, mean, (weight * (variance + mean**2)).sum((1, 3)).sqrt()))
+        (rotated, mean, sd), (other_rotated, other_mean, other_sd) = sides
+        share = weight * self.signal_variance
         within = share.sum(-1, keepdim=True) * self._kernel(first[1], second[1])
-        within -= turned * (share @ gain.mT) @ other_turned.mT
+        within -= rotated * (share @ gain.mT) @ other_rotated.mT
         return (within + weight * mean @ other_mean.mT).sum(1) / (sd[..., None] * other_sd[:, None])
 
     def _draw(self, state: Tensor, action: Tensor, worlds: int, rng: np.random.Generator) -> Tensor:
@@ -100,15 +101,16 @@ class GaussianProcessBelief(FeatureBelief):
                 scaled, seen = (
                     part / self.lengthscale[length] for part in (points, self.history.action[task, :, 0])
                 )
-                turned = torch.exp(-((scaled[:, None] - seen) ** 2) / 2) @ vectors[task, length]
-                known = turned * gain[task, length, :, signal].sqrt()
-                sd = (1 - known.square().sum(-1)).clamp(min=1e-14).sqrt()
+                rotated = _rbf(scaled[:, None] - seen) @ vectors[task, length]
+                known = rotated * gain[task, length, :, signal].sqrt()
+                sd = (1 - known.square().sum(-1)).clamp(min=_ROUNDING).sqrt()
                 here = torch.from_numpy(node[task] == length * NODES[1] + signal)
                 normals = correlated_normals(
                     partial(_correlation, scaled, known, sd), len(points), int(here.sum()), rng
                 )
                 drawn[task, here] = (
-                    turned @ weights[task, length, :, signal] + self.power[signal].sqrt() * sd * normals
+                    rotated @ weights[task, length, :, signal]
+                    + self.signal_variance[signal].sqrt() * sd * normals
                 )
         return drawn
 
@@ -116,13 +118,17 @@ class GaussianProcessBelief(FeatureBelief):
         return replace(self, tasks=tasks, history=self.history[index])
 
 
+def _rbf(gap: Tensor) -> Tensor:
+    return torch.exp(-(gap**2) / 2)
+
+
 def _correlation(scaled: Tensor, known: Tensor, sd: Tensor, some: Tensor, others: Tensor) -> Tensor:
-    prior = torch.exp(-((scaled[some, None] - scaled[others]) ** 2) / 2)
+    prior = _rbf(scaled[some, None] - scaled[others])
     return (prior - known[some] @ known[others].T) / (sd[some, None] * sd[others])
 
 
 def _uniform_nodes(limits: tuple[float, float], count: int) -> tuple[Tensor, Tensor]:
-    """Nodes and log weights for a uniform distribution, spaced in the logarithm, where posteriors have even widths."""
+    """Nodes and log weights of a uniform prior, spaced in the logarithm, where posteriors have even widths."""
     nodes, weights = np.polynomial.legendre.leggauss(count)
     values = limits[0] * (limits[1] / limits[0]) ** ((nodes + 1) / 2)
     return torch.from_numpy(values), torch.from_numpy(np.log(weights * values))

@@ -12,6 +12,7 @@ from metabelief.beliefs.base import batch_size
 from metabelief.beliefs.features import FeatureBelief, Inputs
 from metabelief.beliefs.marginals import Marginals
 from metabelief.core.features import Features
+from metabelief.core.gaussian import Conditioning
 from metabelief.core.history import History
 
 
@@ -24,7 +25,7 @@ class LinearBelief(FeatureBelief):
     history: History
     noise: float
     precision: Tensor  # [size, arms, contexts, contexts]
-    pull: Tensor  # [size, arms, contexts] the precision times the mean
+    shift: Tensor  # [size, arms, contexts] the precision times the mean
 
     @classmethod
     def start(cls, space: Features, tasks: int | None, noise: float) -> Self:
@@ -38,14 +39,15 @@ class LinearBelief(FeatureBelief):
         precision = self.precision + torch.einsum(
             "tra,tri,trj->taij", arm * history.count[..., None], state, state
         )
-        pull = self.pull + torch.einsum("tra,tri->tai", arm * history.reward[..., None], state)
-        return replace(self, history=self.history.extend(history), precision=precision, pull=pull)
+        shift = self.shift + torch.einsum("tra,tri->tai", arm * history.reward[..., None], state)
+        return replace(self, history=self.history.extend(history), precision=precision, shift=shift)
 
     @cached_property
     def _posterior(self) -> tuple[Tensor, Tensor]:
         """Each arm's mean weights, and a root of their covariance."""
-        covariance = torch.linalg.inv(self.precision)
-        return (covariance @ self.pull[..., None])[..., 0], torch.linalg.cholesky(covariance)
+        identity = torch.eye(self.space.contexts, dtype=torch.float64)
+        root = Conditioning.on(self.precision).whiten(identity).mT
+        return (root @ (root.mT @ self.shift[..., None]))[..., 0], root
 
     def _project(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """The mean reward at each query, and its loadings on that arm's standard normals."""
@@ -67,11 +69,11 @@ class LinearBelief(FeatureBelief):
 
     def _draw(self, state: Tensor, action: Tensor, worlds: int, rng: np.random.Generator) -> Tensor:
         mean, loading = self._project(state, action)
-        normals = torch.from_numpy(rng.standard_normal((*self.pull.shape, worlds)))
+        normals = torch.from_numpy(rng.standard_normal((*self.shift.shape, worlds)))
         chosen = normals[torch.arange(self.size)[:, None], action[..., 0].long()]
         return mean[:, None] + torch.einsum("tqi,tqiw->twq", loading, chosen)
 
     def _select(self, index: Tensor, tasks: int | None) -> Self:
         return type(self)(
-            self.space, tasks, self.history[index], self.noise, self.precision[index], self.pull[index]
+            self.space, tasks, self.history[index], self.noise, self.precision[index], self.shift[index]
         )

@@ -1,4 +1,4 @@
-"""Past tasks over shared actions as draws from one Student-t process.
+"""Past tasks over shared actions as draws from one Student-t process (Shah, Wilson and Ghahramani, 2014).
 
 Its mean and a few directions in which tasks differ are learned functions; a Matérn kernel carries the rest.
 """
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from metabelief.core.gaussian import Conditioning, cholesky
 from metabelief.core.similarity import distance, matern, same
 from metabelief.logs.log import Log
 from metabelief.logs.variational import TaskModel, Uncertain
@@ -16,6 +17,11 @@ from metabelief.logs.variational import TaskModel, Uncertain
 _PARTS = {"level": 0.3, "tilt": 0.3, "smooth": 0.3, "own": 0.1, "noise": 0.02}  # starting variances
 # Without repeats, noise cannot be told from an action's own effect: its share of both.
 _UNREPEATED_NOISE = 0.03
+_RANK, _TASKS_A_DIRECTION = (
+    6,
+    10,
+)  # the most directions in which tasks differ, and the tasks needed to learn each
+_NOISE_DF = 4  # repeats that the process's noise level counts for, against one task's own
 
 
 class Process(TaskModel):
@@ -33,11 +39,12 @@ class Process(TaskModel):
         self.repeats = bool((rows > 1).any() or count.min() < count.max())
         pulls = log.unseen_noise()
         self.summed = pulls if pulls > 1 else 0.0
-        self.recurring = len(log.action) > 1.5 * len(np.unique(log.action))
+        self.recurring = len(log.action) > 1.5 * len(np.unique(log.action))  # whether tasks share actions
+        # The starting weight of each input, with which opposite corners lie two lengthscales apart.
         self.usual = torch.full((len(levels),), 4.0 / len(levels), dtype=torch.float64)
-        self.strengths, vectors = torch.linalg.eigh(self._basis_kernel(anchors))
-        self.projection = vectors / self.strengths
-        rank = min(6, len(log) // 10)
+        self.eigenvalues, vectors = torch.linalg.eigh(self._basis_kernel(anchors))
+        self.projection = vectors / self.eigenvalues
+        rank = min(_RANK, len(log) // _TASKS_A_DIRECTION)
         self.functions = Uncertain(rng.normal(0, 0.1, (len(anchors), 1 + rank)), 0.2)
         share = (log.usual_sd() / self.spread) ** 2
         start = {name: value * (1 if name == "level" else share) for name, value in _PARTS.items()}
@@ -59,6 +66,7 @@ class Process(TaskModel):
         return smooth + (0.3 if self.recurring else 1e-3) * same(points, self.anchors)
 
     def penalty(self) -> Tensor:
+        """With wide normal priors, of sd 4, 2.5 and 2, on the logarithms of the hyperparameters."""
         drift = (self.log_parts - self._start) / 4, (self.log_weight - self.usual.log()) / 2.5, self.shape / 2
         return super().penalty() + torch.cat(drift).square().sum() / 2
 
@@ -83,7 +91,7 @@ class Process(TaskModel):
 
     def distribution(self, points: Tensor, coefficients: Tensor) -> tuple[Tensor, Tensor]:
         """The mean [..., n] and the scale matrix [..., n, n] of a task's values at `points`."""
-        coefficients = coefficients * self.log_sizes.exp() * self.strengths[:, None] ** self.shape[2]
+        coefficients = coefficients * self.log_sizes.exp() * self.eigenvalues[:, None] ** self.shape[2]
         functions = self._basis_kernel(points) @ (self.projection @ coefficients)
         mean, parts = functions[..., 0], self.variances
         factors = torch.cat([functions[..., :1] * parts["tilt"].sqrt(), functions[..., 1:]], -1)
@@ -110,40 +118,33 @@ class Process(TaskModel):
         mean, scale = self.distribution(self.points[ids], self.functions.draw(1, rng)[0])
         count, rows, average, squares = self.standard(moments).unbind(-1)
         noise, gap = self.variances["noise"], average - mean[seen]
-        root = torch.linalg.cholesky(_jittered(scale[seen][:, seen]) + torch.diag(noise / count))
-        lift = torch.cholesky_solve(scale[seen], root)[:, asked]
-        surprise = gap @ torch.cholesky_solve(gap[:, None], root)[:, 0] + squares.sum() / noise
-        sizes = (
-            (self.df + surprise) / torch.from_numpy(rng.chisquare(float(self.df + rows.sum()), (draws, 1)))
-        ).sqrt()
-        free = (
-            torch.from_numpy(rng.standard_normal((draws, len(ids))))
-            @ torch.linalg.cholesky(_jittered(scale)).T
-        )
+        given = Conditioning.on(scale[seen][:, seen], noise / count)
+        gain = given.solve(scale[seen][:, asked])
+        residual = given.whiten(gap[:, None]).square().sum() + squares.sum() / noise
+        chi_square = torch.from_numpy(rng.chisquare(float(self.df + rows.sum()), (draws, 1)))
+        sizes = ((self.df + residual) / chi_square).sqrt()
+        # Matheron's rule: a draw from the prior, corrected as the mean is.
+        free = torch.from_numpy(rng.standard_normal((draws, len(ids)))) @ cholesky(scale).T
         errors = torch.from_numpy(rng.standard_normal((draws, len(seen)))) * (noise / count).sqrt()
-        expected = mean[asked] + gap @ lift
-        drawn = expected + sizes * (free[:, asked] - (free[:, seen] + errors) @ lift)
-        own_noise = (squares.sum() + 4 * noise * sizes.square().mean()) / ((rows - 1).sum() + 4)
+        expected = mean[asked] + gap @ gain
+        drawn = expected + sizes * (free[:, asked] - (free[:, seen] + errors) @ gain)
+        own_noise = (squares.sum() + _NOISE_DF * noise * sizes.square().mean()) / (
+            (rows - 1).sum() + _NOISE_DF
+        )
         return expected, drawn, float(own_noise.sqrt())
-
-
-def _jittered(scale: Tensor) -> Tensor:
-    return scale + torch.diag_embed(1e-10 * scale.diagonal(dim1=-2, dim2=-1))
 
 
 def student_evidence(mean: Tensor, scale: Tensor, noise: Tensor, df: Tensor, moments: Tensor) -> Tensor:
     """[tasks] the log-density of cells' means and squares under a Student-t process whose noise scales with it."""
     count, rows, average, squares = moments.unbind(-1)
-    live = count > 0
-    matrix = _jittered(scale) * (live[..., None] & live[..., None, :])
-    root = torch.linalg.cholesky(matrix + torch.diag_embed(torch.where(live, noise / count.clamp(min=1), 1)))
-    white = torch.linalg.solve_triangular(root, ((average - mean) * live)[..., None], upper=False)[..., 0]
-    surprise, total = white.square().sum(-1) + squares.sum(-1) / noise, rows.sum(-1)
+    observed, total = count > 0, rows.sum(-1)
+    given = Conditioning.on(scale, noise / count.clamp(min=1), observed)
+    residual = given.whiten((average - mean)[..., None]).square().sum((-2, -1)) + squares.sum(-1) / noise
     return (
         torch.lgamma((df + total) / 2)
         - torch.lgamma(df / 2)
         - total / 2 * torch.log(math.pi * df)
-        - root.diagonal(dim1=-2, dim2=-1).log().sum(-1)
-        - (total - live.sum(-1)) / 2 * noise.log()
-        - (df + total) / 2 * torch.log1p(surprise / df)
+        - given.log_determinant / 2
+        - (total - observed.sum(-1)) / 2 * noise.log()
+        - (df + total) / 2 * torch.log1p(residual / df)
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 from metabelief.beliefs.base import Belief
 from metabelief.core.space import Space
+from metabelief.model.format import fingerprint, write
 from metabelief.model.network import Network
 
 
@@ -17,6 +18,12 @@ class Model:
     space: Space
     card: dict[str, Any]
     source: str | None = None  # what `load` takes to open it again: a shipped name or an absolute folder
+    saved_fingerprint: str | None = None  # of the weights as they lie there, perhaps in an earlier format
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of the weights, by which a saved study knows its model."""
+        return self.saved_fingerprint or fingerprint(self.network.state_dict())
 
     def belief(self, *, tasks: int | None = None, **sizes: Any) -> Belief:
         """The belief before any observation: one, or a batch of `tasks`. Sizes are such as `actions=5`."""
@@ -24,11 +31,10 @@ class Model:
 
     def save(self, folder: str | Path) -> None:
         """Write the model, replacing any that `folder` holds only once the new one is whole."""
-        from metabelief.model.folder import save
-
         path = Path(folder).expanduser().resolve()
-        save(self, path)
-        self.source = str(path)
+        space = {"kind": self.space.kind, **self.space.to_json()}
+        write(path, self.card | {"space": space}, self.network.state_dict())
+        self.source, self.saved_fingerprint = str(path), None
 
     def __repr__(self) -> str:
         return f"Model(prior={self.card['prior']['name']!r}, network={self.card['network']['name']!r})"

@@ -1,6 +1,5 @@
 """A model as a study uses it: a table's rows become actions, and outcomes become gains to maximise."""
 
-import hashlib
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -106,7 +105,4 @@ class Surrogate:
 
     @cached_property
     def fingerprint(self) -> str:
-        digest = hashlib.sha256()
-        for _, weights in sorted(self.model.network.state_dict().items()):
-            digest.update(weights.detach().cpu().numpy().tobytes())
-        return digest.hexdigest()[:16]
+        return self.model.fingerprint

@@ -1,1 +1,1 @@
-"""An ensemble of Gaussian processes whose hyperparameters a transformer infers."""
+"""`network=features`: an ensemble of Gaussian processes, whose hyperparameters a transformer infers."""

@@ -1,149 +1,181 @@
-"""The similarity that a least-squares head uses, and how its fit responds to each of the head's dials.
+"""The covariance function of the Gaussian processes, and its derivatives by their hyperparameters.
 
-A dial is a logarithm: of each input's reach, of the sd of each term of the kernel and of the noise, and of the
-bend of the warp. Everything here is float64, as noise-free functions give condition numbers near 1e11.
+Hyperparameters are logarithms: of each input's lengthscale, of the sd of each term and of the noise, and of the
+bend of the output warp. All is in float64, as noise-free functions give condition numbers near 1e11.
 """
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import lru_cache
 from typing import Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-TERMS = ("smooth", "sloped", "rough", "constant", "linear", "quadratic", "additive", "wiggly")
-DIALS = len(TERMS) + 2  # after the reaches come the terms, the noise and the bend
-_LOCAL = 3  # the terms that fall off with distance
-_HARMONICS = torch.arange(1, 9, dtype=torch.float64) * math.pi
-_SPECTRA = torch.softmax(-((torch.tensor([[0.3], [0.1]]) * _HARMONICS) ** 2) / 2, -1).repeat(1, 2)
+from metabelief.core.once import once
+from metabelief.core.similarity import matern, matern_slope
+
+STATIONARY = ("rbf", "rbf times linear", "matern")  # the terms that have lengthscales
+TRENDS = ("constant", "linear", "quadratic", "smooth additive", "wiggly additive")
+SHARED = len(STATIONARY) + len(TRENDS) + 2  # hyperparameters that belong to no input: terms, noise and bend
+UNIFORM_VARIANCE = 1 / 12  # of a number spread evenly over a range of 1
+_HARMONICS = math.pi * torch.arange(
+    1, 9, dtype=torch.float64
+)  # an additive term is a Fourier series in each number
+_ADDITIVE_LENGTHSCALES = torch.tensor([[0.3], [0.1]], dtype=torch.float64)
+_FARTHEST = 1e3  # a squared distance in lengthscales, past which exp would slow down on denormal numbers
 
 
 @dataclass(frozen=True)
 class Columns:
-    """How inputs are laid out: numbers first, scaled to about (−½, ½), then each category one-hot."""
+    """The layout of a point: numbers, scaled to about (−½, ½); each category, one-hot; then Fourier features."""
 
     numbers: int
-    owner: Tensor  # [columns, inputs] one-hot: whose reach a column has
-    curved: bool  # whether to use the quadratic and additive terms
+    owner: Tensor  # [columns, inputs] one-hot: the input whose lengthscale a column has
+    spectra: Tensor | None  # [2, 1, features after the numbers]; None without quadratic and additive terms
 
-    def trends(self, first: Tensor, second: Tensor | None) -> Tensor:
-        """[tasks, terms, first, second] the terms that all heads share; without `second`, the diagonal."""
+    @staticmethod
+    @lru_cache(64)
+    @torch.inference_mode(False)
+    def of(levels: tuple[int, ...], device: torch.device, curved: bool) -> "Columns":
+        owners = [index for index, level in enumerate(levels) if not level]
+        owners += [index for index, level in enumerate(levels) for _ in range(level)]
+        spectra = torch.softmax(-((_ADDITIVE_LENGTHSCALES * _HARMONICS) ** 2) / 2, -1)
+        spectra = F.pad(spectra.repeat(1, 2 * levels.count(0)), (sum(levels), 0), value=1) / len(levels)
+        owner = torch.eye(len(levels), dtype=torch.float64, device=device)[owners]
+        return Columns(levels.count(0), owner, spectra[:, None].to(device) if curved else None)
 
-        def dot(one: Tensor, other: Tensor) -> Tensor:
-            return (one * other).sum(-1, keepdim=True) if second is None else one @ other.mT
+    def expand(self, points: Tensor) -> Tensor:
+        """`points` with their Fourier features, as every method of this module takes them."""
+        if self.spectra is None:
+            return points
+        angle = (points[..., : self.numbers, None] * _HARMONICS.to(points.device)).flatten(-2)
+        return torch.cat([points, angle.cos(), angle.sin()], -1)
 
-        split, inputs = self.numbers, self.owner.shape[1]
-        one, other = first, first if second is None else second
-        linear = dot(one[..., :split], other[..., :split]) * (12 / max(split, 1))
-        terms = [torch.ones_like(linear), linear]
-        if self.curved:
-            same = dot(one[..., split:], other[..., split:])
-            waves, other_waves = (_waves(side[..., :split]) for side in (one, other))
-            spectra = _SPECTRA.to(one.device).repeat(1, split)
+    def plain(self, points: Tensor) -> Tensor:
+        """The inverse of `expand`."""
+        return points[..., : len(self.owner)]
+
+    def trends(self, first: Tensor, second: Tensor) -> Tensor:
+        """[tasks, trends, first, second] the terms that have no lengthscale, at unit variance."""
+        split = self.numbers
+        linear = (first[..., :split] @ (second[..., :split].mT * self._linear_weight))[:, None]
+        terms = [linear.new_ones(()).expand_as(linear), linear]
+        if self.spectra is not None:
             terms += [
-                linear**2,
-                *((dot(waves, other_waves * spectrum) + same) / inputs for spectrum in spectra),
+                linear.square(),
+                first[:, None, :, split:] @ (second[:, None, :, split:] * self.spectra).mT,
             ]
-        return torch.stack(terms, 1)
+        return torch.cat(terms, 1)
 
+    def trend_variances(self, points: Tensor) -> Tensor:
+        """[tasks, trends, points] the diagonal of `trends`."""
+        linear = points[..., : self.numbers].square().sum(-1) * self._linear_weight
+        one = torch.ones_like(linear)
+        return torch.stack([one, linear] if self.spectra is None else [one, linear, linear**2, one, one], 1)
 
-def _waves(numbers: Tensor) -> Tensor:
-    angle = numbers[..., None] * _HARMONICS.to(numbers.device)
-    return torch.cat([angle.cos(), angle.sin()], -1).flatten(-2)
+    @property
+    def _linear_weight(self) -> float:
+        return 1 / (UNIFORM_VARIANCE * max(self.numbers, 1))
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """An RBF term, the same times a linear one, a Matérn 3/2 term, and the shared trends."""
+    """The sum of the terms in STATIONARY and TRENDS, for each process of each task."""
 
     columns: Columns
-    dials: Tensor  # [tasks, heads, inputs + DIALS]
+    hyperparameters: Tensor  # [tasks, processes, inputs + SHARED]
 
-    @cached_property
-    def sharpness(self) -> Tensor:  # [tasks, heads, columns] 1 / reach²
-        return torch.exp(-2 * self.dials[..., :-DIALS]) @ self.columns.owner.T
+    @once
+    def relevance(self) -> Tensor:  # [tasks, processes, columns] 1 / lengthscale²
+        return torch.exp(-2 * self.hyperparameters[..., :-SHARED]) @ self.columns.owner.T
 
-    @cached_property
-    def power(self) -> Tensor:  # [tasks, heads, terms] variances
-        return torch.exp(2 * self.dials[..., -DIALS:-2])
+    @once
+    def variances(self) -> Tensor:  # [tasks, processes, terms]
+        return torch.exp(2 * self.hyperparameters[..., -SHARED:-2])
 
-    @cached_property
-    def noise(self) -> Tensor:  # [tasks, heads, 1] a variance
-        return torch.exp(2 * self.dials[..., -2:-1])
+    @once
+    def noise(self) -> Tensor:  # [tasks, processes, 1] a variance
+        return torch.exp(2 * self.hyperparameters[..., -2:-1])
 
-    @property
-    def bend(self) -> Tensor:  # [tasks, heads, 1]
-        return self.dials[..., -1:].exp()
+    @once
+    def bend(self) -> Tensor:  # [tasks, processes, 1]
+        return self.hyperparameters[..., -1:].exp()
 
-    def select(self, task: Tensor, head: Tensor) -> Self:
-        return replace(self, dials=self.dials[task, head])
+    @once
+    def _weights(self) -> tuple[Tensor, ...]:
+        """The variance of each stationary term, [tasks, processes, 1, 1], and last those of the trends in use."""
+        split, used = len(STATIONARY), 2 if self.columns.spectra is None else len(TRENDS)
+        return *self.variances[..., :split, None, None].unbind(2), self.variances[..., split : split + used]
+
+    def __getitem__(self, index: tuple[Tensor, Tensor]) -> Self:
+        return replace(self, hyperparameters=self.hyperparameters[index])
 
     def scaled(self, factor: Tensor) -> Self:
-        """With the sd of every term, and of the noise, times `factor` [tasks, heads]."""
-        dials = self.dials.clone()
-        dials[..., -DIALS:-1] += factor.log()[..., None]
-        return replace(self, dials=dials)
-
-    def distance(self, first: Tensor, second: Tensor) -> Tensor:
-        """[tasks, heads, first, second] squared, in reaches."""
-        sharpness = self.sharpness[:, :, None]
-        one, other = (self.sharpness @ side.square().mT for side in (first, second))
-        cross = first[:, None] @ (-2 * sharpness * second[:, None]).mT
-        return (cross + one[..., None] + other[:, :, None]).clamp(1e-24, 1e3)
+        """With the sd of every term, and of the noise, times `factor` [tasks, processes]."""
+        hyperparameters = self.hyperparameters.clone()
+        hyperparameters[..., -SHARED:-1] += factor.log()[..., None]
+        return replace(self, hyperparameters=hyperparameters)
 
     def between(self, first: Tensor, second: Tensor) -> Tensor:
-        """[tasks, heads, first, second]"""
-        return self._total(*self._pieces(first, second))
+        """[tasks, processes, first, second]"""
+        return Gram(self, first, second, self.columns.trends(first, second)).total()
 
     def diagonal(self, points: Tensor) -> Tensor:
-        """[tasks, heads, points]"""
-        trends = self.columns.trends(points, None)
-        return self._total(1.0, 1.0, 0.0, trends)[..., 0]
+        """[tasks, processes, points]"""
+        (rbf, sloped, rough, weights), trends = self._weights, self.columns.trend_variances(points)
+        return weights @ trends + torch.addcmul(rbf + rough, sloped, trends[:, None, 1:2])[:, :, 0]
 
-    def _pieces(self, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        distance = self.distance(first, second)
-        length = (3 * distance).sqrt()
-        return torch.exp(-0.5 * distance), torch.exp(-length), length, self.columns.trends(first, second)
 
-    def _total(
-        self, bell: Tensor | float, decay: Tensor | float, length: Tensor | float, trends: Tensor
-    ) -> Tensor:
-        smooth, sloped, rough = self.power[..., :_LOCAL, None, None].unbind(2)
-        shared = self.power[..., _LOCAL : _LOCAL + trends.shape[1]] @ trends.flatten(2)
-        local = bell * torch.addcmul(smooth, sloped, trends[:, 1:2]) + rough * decay * (1 + length)
-        return local + shared.unflatten(-1, trends.shape[2:])
+class Gram:
+    """A kernel's matrix between two sets of points, term by term. Each is [tasks, processes, first, second]."""
 
-    def slopes(self, points: Tensor, weights: Tensor, inverse: Tensor) -> tuple[Tensor, Tensor]:
-        """With K′ half the derivative by each reach and term: K′ · weights, and the trace of K′ · inverse.
+    def __init__(self, kernel: Kernel, first: Tensor, second: Tensor, trends: Tensor) -> None:
+        self.kernel, self.trends, self.linear = kernel, trends, trends[:, 1:2]
+        self.points, second, relevance = (
+            kernel.columns.plain(first),
+            kernel.columns.plain(second),
+            kernel.relevance,
+        )
+        one, other = relevance @ self.points.square().mT, relevance @ second.square().mT
+        squared = self.points[:, None] @ (-2 * relevance[:, :, None] * second[:, None]).mT
+        self.squared = squared.add_(one[..., None]).add_(other[:, :, None]).clamp_(0, _FARTHEST)
+        self.rbf, self.matern = (-0.5 * self.squared).exp_(), matern(self.squared)
+        rbf, sloped, self.rough, self.trend_weights = kernel._weights
+        self.smooth = self.rbf * torch.addcmul(rbf, sloped, self.linear)
 
-        `weights` is [tasks, heads, rows, outputs]. The results are [..., rows, outputs, dials] and [..., dials].
+    def total(self) -> Tensor:
+        total = (self.trend_weights @ self.trends.flatten(2)).view_as(self.rbf)
+        return total.add_(self.smooth).addcmul_(self.rough, self.matern)
+
+    def derivatives(self, weights: Tensor, inverse: Tensor) -> tuple[Tensor, Tensor]:
+        """With K′ half the derivative of a square matrix by each lengthscale and term: K′ · weights, tr(K′ · inverse).
+
+        `weights` is [tasks, processes, rows, outputs]. The results have the hyperparameters on a last axis.
         """
-        bell, decay, length, trends = self._pieces(points, points)
-        smooth, sloped, rough = self.power[..., :_LOCAL, None, None].unbind(2)
-        local = torch.stack([bell, bell * trends[:, 1:2], decay * (1 + length)], 2)
-        moved = torch.cat(
-            [
-                torch.einsum("thjnm,thmc->thncj", local, weights),
-                torch.einsum("tjnm,thmc->thncj", trends, weights),
-            ],
-            -1,
+        kernel, flat, columns = self.kernel, inverse.flatten(2), weights[:, :, None]
+        local = torch.stack([self.rbf, self.rbf * self.linear, self.matern], 2)
+        trends = torch.einsum("tjnm,tpmc->tpjnc", self.trends, weights)
+        product = torch.cat([local @ columns, trends], 2).movedim(2, -1)
+        trace = torch.cat(
+            [(local.flatten(3) @ flat[..., None])[..., 0], flat @ self.trends.flatten(2).mT], -1
         )
-        flat = inverse.flatten(2)
-        trace = torch.cat([(local.flatten(3) @ flat[..., None])[..., 0], flat @ trends.flatten(2).mT], -1)
-        unused = (0, len(TERMS) - trace.shape[-1])
-        moved, trace = F.pad(moved, unused) * self.power[:, :, None, None], F.pad(trace, unused) * self.power
+        unused = (0, kernel.variances.shape[-1] - trace.shape[-1])
+        product, trace = F.pad(product, unused) * kernel.variances[:, :, None, None], F.pad(trace, unused)
 
-        # By a reach, K′ is `fall` times the squared gap along that input, which expands into three products.
-        fall = (smooth * bell + sloped * local[:, :, 1] + 3 * rough * decay) / 2
-        x, pulled = points[:, None, :, None], weights[..., None]
+        # By a lengthscale, K′ is `decay` times the squared gap along that input, which expands into three products.
+        decay, x = self.smooth / 2 - self.rough * matern_slope(self.squared), self.points[:, None]
+        each, spread = x[:, :, :, None], weights[..., None]
         first, second = (
-            (fall @ (pulled * x**k).flatten(3)).unflatten(-1, (weights.shape[-1], -1)) for k in (1, 2)
+            (decay @ (spread * power).flatten(3)).view(*weights.shape, x.shape[-1])
+            for power in (each, each**2)
         )
-        gaps = x**2 * (fall @ weights)[..., None] - 2 * x * first + second
-        both, x = fall * inverse, points[:, None]
+        gaps = each * (each * (decay @ weights)[..., None] - 2 * first) + second
+        both = decay * inverse
         gap_trace = 2 * (x * (x * both.sum(-1, keepdim=True) - both @ x)).sum(-2)
-        owner = self.columns.owner
-        moved = torch.cat([(gaps * self.sharpness[:, :, None, None]) @ owner, moved], -1)
-        return moved, torch.cat([(gap_trace * self.sharpness) @ owner, trace], -1)
+        owner, relevance = kernel.columns.owner, kernel.relevance
+        return (
+            torch.cat([(gaps * relevance[:, :, None, None]) @ owner, product], -1),
+            torch.cat([(gap_trace * relevance) @ owner, trace * kernel.variances], -1),
+        )

@@ -1,93 +1,102 @@
-"""From what the least-squares heads say of a query to its predictive distribution."""
+"""From the Gaussian processes' posteriors at a query to its predictive distribution."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from metabelief.beliefs.marginals import Labels, Marginals
-from metabelief.model.gp.ridge import Heads, Rows
-from metabelief.model.gp.tuner import perceptron
+from metabelief.model.gp.processes import GaussianProcesses, Observations
+from metabelief.model.gp.transformer import perceptron
 
-_COPIES = 3  # components that copy from neighbours
-_FAR = 1e6
+_NEIGHBOUR_COMPONENTS = 3
+_FAR = 1e6  # a distance, or a fall in a logit, that rules padding out
+_LARGEST_CORRECTION = 3  # in sds for a mean, and in logarithms for an sd or a weight
+_USUAL_ROWS = 64  # longer histories are described as this long, which training has seen
+_LOG_CONCENTRATION = (-3, 8)  # the range of a Dirichlet's total
 
 
 class RealReadout(nn.Module):
-    """A component for each head, corrected in units of its own sd, so that corrections fade as data come in."""
+    """A normal for each process, corrected in units of its own sd, so that corrections fade as data come in."""
 
-    def __init__(self, width: int, neighbours: int, place: int) -> None:
+    def __init__(self, width: int, neighbours: int, named: int) -> None:
         super().__init__()
-        self.place = place  # leading columns that the correction may read, where inputs have a fixed meaning
-        self.read = nn.Linear(6 + place, width)
+        self.named = named  # leading columns that the correction may read, where inputs have a fixed meaning
+        self.embed = nn.Linear(6 + named, width)
         self.correct = perceptron(width, width, 3)[1:]
-        self.copier = Copier(neighbours, 2 * width) if neighbours else None
+        self.neighbours = NeighbourAttention(neighbours, 2 * width) if neighbours else None
 
-    def forward(self, heads: Heads, log_weight: Tensor, summary: Tensor, points: Tensor) -> Marginals:
-        means, variance, before = heads.predict(points)
-        mean, sd, noise = means[..., 0], variance.sqrt(), heads.kernel.noise.sqrt()
-        log_weight, log_sd = log_weight[..., None], sd.log()
-        centre = (log_weight.exp() * mean).sum(1, keepdim=True)
-        typical = (log_weight.exp() * log_sd).sum(1, keepdim=True)
-        apart = (mean - centre) * (heads.extent is None)  # warps have scales of their own
-        facts = [mean.asinh(), log_sd / 3, (log_sd - before.log() / 2) / 3, (log_sd - noise.log()) / 3]
-        facts += [(apart / sd).asinh(), log_sd - typical]
-        place = points[:, None, :, : self.place].expand(*mean.shape, -1)
-        hidden = self.read(torch.cat([torch.stack(facts, -1), 3 * place], -1).float()) + summary[:, :, None]
-        shift, stretch, favour = (3 * torch.tanh(self.correct(hidden) / 3)).double().unbind(-1)
-        parts = [log_weight + favour, mean + sd * shift, sd * stretch.exp(), noise.expand_as(sd)]
-        parts = [part.mT for part in parts]
-        if self.copier:
-            copied = self.copier(heads, log_weight, points, typical[:, 0])
-            parts = [torch.cat(pair, -1) for pair in zip(parts, copied, strict=True)]
-        warp = heads.warp()
-        return Marginals(
-            parts[0].log_softmax(-1), parts[1], parts[2], parts[3], warp and warp.map(lambda part: part.mT)
+    def forward(
+        self, fit: GaussianProcesses, log_weight: Tensor, summary: Tensor, points: Tensor
+    ) -> Marginals:
+        means, variance, prior = fit.predict(points)
+        mean, sd, noise = means[..., 0], variance.sqrt(), fit.kernel.noise.sqrt()
+        weight, log_sd = log_weight.exp()[:, None], sd.log()
+        typical = weight @ log_sd
+        # Warped processes each have a scale of their own, so their means cannot be compared.
+        apart = torch.zeros_like(sd) if fit.warp else _asinh((mean - weight @ mean) / sd)
+        ratios = log_sd / 3, (log_sd - prior.log() / 2) / 3, (log_sd - noise.log()) / 3
+        features = torch.stack([_asinh(mean), *ratios, apart, log_sd - typical], -1)
+        if self.named:
+            features = torch.cat([features, 3 * points[:, None, :, : self.named].expand(*sd.shape, -1)], -1)
+        raw = self.correct(self.embed(features.float()) + summary[:, :, None])
+        shift, stretch, logit = (
+            (_LARGEST_CORRECTION * torch.tanh(raw / _LARGEST_CORRECTION)).double().unbind(-1)
         )
+        own = log_weight[..., None] + logit, mean + sd * shift, sd * stretch.exp(), noise.expand_as(sd)
+        parts = [part.mT for part in own]
+        if self.neighbours:
+            copied = self.neighbours(fit, weight, points, typical[:, 0])
+            parts = [torch.cat(pair, -1) for pair in zip(parts, copied, strict=True)]
+        return Marginals(parts[0].log_softmax(-1), parts[1], parts[2], parts[3])
 
 
-class Copier(nn.Module):
+class NeighbourAttention(nn.Module):
     """Components that attend to the nearest rows by a softmax, and copy their outcomes: what a jump calls for."""
 
     def __init__(self, neighbours: int, width: int) -> None:
         super().__init__()
-        self.neighbours = neighbours
-        self.attend = perceptron(6 * neighbours + 3, width, _COPIES * (neighbours + 2))
-        self.liking = nn.Parameter(3 * torch.eye(_COPIES, neighbours))
-        self.noise = nn.Parameter(torch.tensor(-2.5))
+        self.count = neighbours
+        self.attend = perceptron(6 * neighbours + 3, width, _NEIGHBOUR_COMPONENTS * (neighbours + 2))
+        self.bias = nn.Parameter(3 * torch.eye(_NEIGHBOUR_COMPONENTS, neighbours))
+        self.noise = nn.Parameter(torch.tensor(-2.5))  # a log sd
 
-    def forward(self, heads: Heads, log_weight: Tensor, points: Tensor, log_sd: Tensor) -> list[Tensor]:
-        weight, rows = log_weight.exp(), heads.rows
-        real, gap, outcome = self._nearest(
-            rows, (weight * heads.kernel.sharpness).sum(1, keepdim=True), points
-        )
+    def forward(self, fit: GaussianProcesses, weight: Tensor, points: Tensor, log_sd: Tensor) -> list[Tensor]:
+        """[tasks, queries, components] logits, means, sds and noise sds."""
+        seen = fit.observations
+        real, gap, outcome = self._nearest(seen, weight @ fit.kernel.relevance, points)
         length = (gap.square().sum(-1) + 1e-8).sqrt()
-        side = (gap * gap[:, :, :1]).sum(-1) / (length * length[..., :1])
+        cosine = (gap * gap[:, :, :1]).sum(-1) / (length * length[..., :1])
         changes = outcome - outcome[..., :1], outcome.diff(prepend=outcome[..., :1])
-        near = [length.log() / 2 + 1, side, *((change.abs() + 0.02).log() / 2 for change in changes), outcome]
-        facts = torch.stack([*near, torch.ones_like(side)], -1) * real[..., None]
-        size, noise = (
-            (rows.count > 0).sum(-1, keepdim=True).clamp(max=64),
-            (weight * heads.kernel.noise.log()).sum(1),
+        near = [
+            length.log() / 2 + 1,
+            cosine,
+            *((change.abs() + 0.02).log() / 2 for change in changes),
+            outcome,
+        ]
+        features = torch.stack([*near, torch.ones_like(cosine)], -1) * real[..., None]
+        size, log_noise = (
+            seen.observed.sum(-1).clamp(max=_USUAL_ROWS).double(),
+            (weight @ fit.kernel.noise.log())[:, 0],
         )
-        overall = torch.stack(
-            torch.broadcast_tensors(noise / 4 + 1, log_sd / 3, size.double().log1p() / 3), -1
-        )
-        answer = self.attend(torch.cat([facts.flatten(2), overall], -1).float())
-        answer = answer.double().unflatten(-1, (_COPIES, -1))
-        attention = (answer[..., 2:] + self.liking - _FAR * ~real[:, :, None]).softmax(-1)
+        overall = torch.stack(torch.broadcast_tensors(log_noise / 4 + 1, log_sd / 3, size.log1p() / 3), -1)
+        raw = self.attend(torch.cat([features.flatten(2), overall], -1).float())
+        raw = raw.double().unflatten(-1, (_NEIGHBOUR_COMPONENTS, -1))
+        attention = (raw[..., 2:] + self.bias - _FAR * ~real[:, :, None]).softmax(-1)
         mean, order = (attention @ outcome[..., None])[..., 0].sort(-1)  # in order, so that worlds jump once
-        favour, log_spread = (answer[..., part].gather(-1, order) - 2 for part in (0, 1))
-        return [favour, mean, log_spread.clamp(-9, 3).exp(), self.noise.double().exp().expand_as(mean)]
+        logit, log_spread = (raw[..., part].gather(-1, order) - 2 for part in (0, 1))
+        return [logit, mean, log_spread.clamp(-9, 3).exp(), self.noise.double().exp().expand_as(mean)]
 
-    def _nearest(self, rows: Rows, sharpness: Tensor, points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _nearest(
+        self, seen: Observations, relevance: Tensor, points: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """[tasks, queries, neighbours, ...] whether each exists, the way to it, and its outcome."""
-        scale, spare = (sharpness / sharpness.mean(-1, keepdim=True)).sqrt().detach(), (0, self.neighbours)
-        seen, points = F.pad(rows.points, (0, 0, *spare)) * scale, points * scale
-        shown, outcomes = F.pad(rows.count, spare) > 0, F.pad(rows.outcome[..., 0], spare)
-        rank = 1e-7 * F.pad(rows.lots(), spare) + _FAR * ~shown  # ties must not go by the order of the rows
-        nearest = (torch.cdist(points.detach(), seen) + rank[:, None]).topk(spare[1], largest=False).indices
-        place = torch.arange(len(seen), device=seen.device)[:, None, None], nearest
-        return shown[place], seen[place] - points[:, :, None], outcomes[place] * shown[place]
+        scale, spare = (relevance / relevance.mean(-1, keepdim=True)).sqrt().detach(), (0, self.count)
+        rows, points = F.pad(seen.points, (0, 0, *spare)) * scale, points * scale
+        real, outcomes = F.pad(seen.count, spare) > 0, F.pad(seen.outcome[..., 0], spare)
+        rank = 1e-7 * F.pad(seen.hashes(), spare) + _FAR * ~real  # ties must not go by the order of the rows
+        nearest = (torch.cdist(points.detach(), rows) + rank[:, None]).topk(self.count, largest=False).indices
+        place = torch.arange(len(rows), device=rows.device)[:, None, None], nearest
+        return real[place], rows[place] - points[:, :, None], outcomes[place] * real[place]
 
 
 class LabelReadout(nn.Module):
@@ -95,44 +104,57 @@ class LabelReadout(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.read = nn.Linear(5, width)
-        self.read_votes = nn.Linear(7, width)
+        self.embed = nn.Linear(5, width)
+        self.embed_votes = nn.Linear(7, width)
         self.pool = nn.Linear(2 * width, width)
         self.score = perceptron(width, width, 2)
         self.gain = nn.Parameter(torch.tensor(1.0))
 
-    def forward(self, heads: Heads, log_weight: Tensor, summary: Tensor, points: Tensor) -> Labels:
-        mean, variance, before = heads.predict(points)
+    def forward(self, fit: GaussianProcesses, log_weight: Tensor, summary: Tensor, points: Tensor) -> Labels:
+        mean, variance, prior = fit.predict(points)
         sd, weight = variance.sqrt()[..., None], log_weight.exp()[..., None, None]
         top = mean.topk(2, -1).values
-        lead = mean - torch.where(mean >= top[..., :1], top[..., 1:], top[..., :1])
-        facts = [mean, lead, (lead / sd).asinh(), sd.log() / 2, (variance / before).log()[..., None] / 4]
-        hidden = (
-            self.read(torch.stack(torch.broadcast_tensors(*facts), -1).float()) + summary[:, :, None, None]
-        )
-        hidden = (weight[..., None].float() * F.silu(hidden)).sum(1) + self.read_votes(
-            _votes(heads, weight, points)
-        )
+        margin = mean - torch.where(mean >= top[..., :1], top[..., 1:], top[..., :1])
+        features = mean, margin, _asinh(margin / sd), sd.log() / 2, (variance / prior).log()[..., None] / 4
+        hidden = self.embed(torch.stack(torch.broadcast_tensors(*features), -1).float())
+        hidden = (weight[..., None].float() * F.silu(hidden + summary[:, :, None, None])).sum(1)
+        hidden = hidden + self.embed_votes(_votes(fit, weight, points))
         pooled = self.pool(torch.cat([hidden.mean(2, keepdim=True), hidden.amax(2, keepdim=True)], -1))
-        logit, firmness = self.score(hidden + pooled).double().unbind(-1)
+        logit, log_total = self.score(hidden + pooled).double().unbind(-1)
         probs = (logit + 2 * self.gain * (weight * mean).sum(1)).softmax(-1)
-        total = (probs * firmness).sum(-1, keepdim=True).clamp(-3, 8).exp()
-        return Labels(total * probs + 1e-6)
+        return Labels(
+            (probs * log_total).sum(-1, keepdim=True).clamp(*_LOG_CONCENTRATION).exp() * probs + 1e-6
+        )
 
 
-def _votes(heads: Heads, weight: Tensor, points: Tensor) -> Tensor:
-    """[tasks, queries, classes, 7] softmax attention to the labelled rows, soft and sharp, and class sizes."""
-    rows, classes = heads.rows, heads.rows.outcome.shape[-1]
-    member = (F.one_hot(rows.outcome.argmax(-1), classes) * rows.count[..., None]).float()
-    sharpness = (weight[..., 0] * heads.kernel.sharpness).sum(1, keepdim=True).detach()
-    distance = torch.cdist(points * sharpness.sqrt(), rows.points * sharpness.sqrt()).float()
-    nearness = -(distance + 1e-3).log() - _FAR * (rows.count == 0)[:, None]
-    votes = [((sharp * nearness).softmax(-1) @ member + 1e-4).log() / 4 for sharp in (2, 6, 18)]
-    sizes = member.sum(1, keepdim=True)
+def _votes(fit: GaussianProcesses, weight: Tensor, points: Tensor) -> Tensor:
+    """[tasks, queries, classes, 7] the labels weighted by distance to the powers −2, −6 and −18; and class sizes."""
+    seen, classes = fit.observations, fit.observations.outcome.shape[-1]
+    member = F.pad(
+        F.one_hot(seen.outcome.argmax(-1), classes) * seen.count[..., None], (0, 1), value=1
+    ).float()
+    scale = (weight[..., 0] * fit.kernel.relevance).sum(1, keepdim=True).detach().sqrt()
+    distance = torch.cdist(points * scale, seen.points * scale).float() + (1e-3 + _FAR * ~seen.observed)
+    nearness = distance.amin(-1, keepdim=True) / distance if seen.count.shape[1] else distance
+    votes, nearness = [], nearness.square()
+    for power in range(3):
+        nearness = (
+            nearness.clamp(min=1e-10) ** 3 if power else nearness
+        )  # the floor keeps float32 from denormals
+        sums = nearness @ member
+        votes.append((sums[..., :-1] / sums[..., -1:].clamp(min=1) + 1e-4).log() / 4)
+    sizes = member[..., :-1].sum(1, keepdim=True)
     total = sizes.sum(-1, keepdim=True)
-    facts = [
-        sizes.clamp(max=64).log1p() / 2,
+    counts = (
+        sizes.clamp(max=_USUAL_ROWS).log1p() / 2,
         (sizes > 0).float(),
         classes * (sizes + 1) / (total + classes) / 2,
-    ]
-    return torch.stack(torch.broadcast_tensors(*votes, *facts, (total * 0 + classes).log() / 2), -1)
+    )
+    return torch.stack(
+        torch.broadcast_tensors(*votes, *counts, torch.full_like(total, classes).log() / 2), -1
+    )
+
+
+def _asinh(value: Tensor) -> Tensor:
+    """As `Tensor.asinh`, which has no vector instructions and is several times slower."""
+    return (value.abs() + (value.square() + 1).sqrt()).log().copysign(value)

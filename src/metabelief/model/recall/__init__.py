@@ -1,1 +1,1 @@
-"""Regression on remembered past tasks. It has no transformer."""
+"""`network=recall`: Gaussian processes whose priors come from remembered past tasks. It has no transformer."""

@@ -6,6 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from metabelief.core.gaussian import Conditioning
 from metabelief.core.similarity import distance, matern, same
 from metabelief.priors.past import PastTasks
 
@@ -31,7 +32,7 @@ class Memory(nn.Module):
     def __init__(self, levels: tuple[int, ...]) -> None:
         super().__init__()
         self.levels = levels
-        self._root: Tensor | None = None
+        self._given: Conditioning | None = None
         for name in ("anchors", "shapes", "summary", "weight", "units"):
             self.register_buffer(name, torch.zeros(0))
 
@@ -39,14 +40,14 @@ class Memory(nn.Module):
         """The sizes come from the log, and so from the weights."""
         for name, held in list(self.named_buffers()):
             setattr(self, name, torch.empty_like(state.get(prefix + name, held), device=held.device))
-        self._root = None
+        self._given = None
         super()._load_from_state_dict(state, prefix, *rest)
 
     def store(self, prior: PastTasks) -> None:
         level, size = prior.expected.mean(-1), prior.expected.std(-1, correction=0)
         usable = torch.from_numpy(prior.usable)
         usual = float(prior.values[usable].std(-1, correction=0).median()) + 1e-6
-        size = size + 1e-3 * usual
+        size = size + 1e-3 * usual  # a task whose actions all did alike has a flat shape
         shapes = (prior.expected - level[:, None]) / size[:, None]
         self.anchors, self.shapes, self.weight = prior.anchors, shapes.T.float(), prior.weight
         self.summary = torch.stack([level, size.log(), shapes.amax(-1), shapes.amin(-1)], -1).float()
@@ -59,20 +60,20 @@ class Memory(nn.Module):
         )
 
     def recall(self, points: Tensor, known: Tensor | None = None) -> Recalled:
-        """Interpolate from the anchors; in training, from only the `known` ones, to imitate unseen actions."""
+        """Kriging from the anchors; in training, from only the `known` ones, to imitate unseen actions."""
         anchors, shapes = (part if known is None else part[known] for part in (self.anchors, self.shapes))
-        root = self._root if known is None else None
-        if root is None:
-            root = torch.linalg.cholesky(self._kernel(anchors, anchors))
-            self._root = root if known is None else self._root
-        root = root.to(points.device)
+        given = self._given if known is None else None
+        if given is None or given.root.device != points.device:
+            given = Conditioning.on(self._kernel(anchors, anchors))
+            self._given = given if known is None else self._given
         distinct, place = points.flatten(0, -2).unique(dim=0, return_inverse=True)
         exact, nearest = same(distinct, anchors).max(-1)
         recalled, novelty = shapes[nearest].double(), torch.zeros_like(exact, dtype=torch.float64)
         if not exact.all():
-            white = torch.linalg.solve_triangular(root, self._kernel(anchors, distinct[~exact]), upper=False)
-            recalled[~exact] = torch.linalg.solve_triangular(root.T, white, upper=True).T @ shapes.double()
-            novelty[~exact] = (1 - white.square().sum(0)).clamp(min=0).sqrt()
+            cross = self._kernel(anchors, distinct[~exact])
+            weights = given.solve(cross)
+            recalled[~exact] = weights.T @ shapes.double()
+            novelty[~exact] = (1 - (weights * cross).sum(0)).clamp(min=0).sqrt()
         unseen = torch.full_like(distinct, -1)
         for column in (column for column, level in enumerate(self.levels) if level):
             codes = distinct[:, column]

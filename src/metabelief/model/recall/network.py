@@ -1,8 +1,9 @@
-"""The network for logs whose actions mean the same in every task.
+"""The network for logs whose actions mean the same in every task. It has no transformer.
 
-It attends over the past tasks, regresses the results so far on those that it attends to, and turns what the heads
-say of each action into a mixture of normals. No layer sees which action or task it is looking at, so a few tasks
-suffice to train it. In training, a task is never in the memory that predicts it.
+A perceptron scores how far each remembered task resembles this one. Each of a few Gaussian processes takes its prior
+from the tasks that it so attends to, and is conditioned exactly; a second perceptron turns their posteriors at an
+action into a mixture of normals. No layer sees which action or task it is looking at, so a few tasks suffice to
+train it. In training, a task is never in the memory that predicts it.
 """
 
 import copy
@@ -15,21 +16,27 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
+from metabelief.beliefs.base import batch_size
 from metabelief.beliefs.marginals import Marginals
 from metabelief.core.features import Features
 from metabelief.core.similarity import same
 from metabelief.core.space import Space
 from metabelief.histories.recall import episodes
 from metabelief.model.network import Network
-from metabelief.model.recall.belief import RecallBelief
+from metabelief.model.recall.belief import Encoded, RecallBelief
 from metabelief.model.recall.memory import Memory, Recalled
-from metabelief.model.recall.regression import Heads, Regression
-from metabelief.model.recall.resemblance import PAIR_FEATURES, Standing, pair_features
+from metabelief.model.recall.regression import Hyperparameters, Regression
+from metabelief.model.recall.resemblance import PAIR_FEATURES, USUAL_ROWS, Profile, pair_features
 from metabelief.priors.base import Prior, take
 from metabelief.priors.past import PastTasks
 
-_HEAD_FEATURES, _TASK_FEATURES = 11, 10
+_PROCESS_FEATURES, _TASK_FEATURES = 11, 10
 _TAIL = 2.0  # the weight of the score for results above the best so far, which decisions turn on
+_NOISE_LOSS = 0.1  # the weight of the error in the log of the noise's sd
+_FURTHEST_LEAN = 6  # sds that a component may move towards any one anchor
+_HIDING = (
+    0.25  # the share of draws that hide from the memory a sixth of one input's levels, or of the actions
+)
 
 
 @dataclass(frozen=True)
@@ -43,16 +50,9 @@ class Lesson:
     noise: Tensor  # [tasks]
 
 
-@dataclass(frozen=True)
-class Context:
-    """Results so far, as the network has read them. Rewards are in the memory's units."""
-
-    fit: Regression
-    own: Standing  # the results
-    past: Standing  # the remembered tasks' shapes at the same actions
-
-
 class RecallNetwork(Network):
+    """`heads` is the number of Gaussian processes, and `components` that of normals in a prediction."""
+
     lessons_per_draw = 8
     batch_size = 24
     lr = 4e-3
@@ -65,10 +65,10 @@ class RecallNetwork(Network):
             raise ValueError(
                 "network=recall is for logs of real rewards whose actions are given as data.action"
             )
-        self.memory, self.heads = Memory(space.levels), Heads(heads, space.inputs)
+        self.memory, self.hyperparameters = Memory(space.levels), Hyperparameters(heads, space.inputs)
         self.recallable: Tensor | None = None  # [past] if only some tasks are to be remembered
         self.attend = nn.Sequential(nn.Linear(PAIR_FEATURES, 24), nn.SiLU(), nn.Linear(24, heads, bias=False))
-        self.embed = nn.Linear(heads * _HEAD_FEATURES + _TASK_FEATURES, width)
+        self.embed = nn.Linear(heads * _PROCESS_FEATURES + _TASK_FEATURES, width)
         self.layers = nn.ModuleList(
             nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))
             for _ in range(2)
@@ -83,7 +83,7 @@ class RecallNetwork(Network):
         self.read.bias = nn.Parameter(start.flatten())
 
     def tables(self) -> list[nn.Parameter]:
-        return list(self.heads.parameters())
+        return list(self.hyperparameters.parameters())
 
     def read_outs(self) -> list[Tensor]:
         return [self.read.weight]
@@ -92,7 +92,7 @@ class RecallNetwork(Network):
         prior = _past(prior)
         self.memory.store(prior)
         shares = prior.noise_sd / (prior.values.std(-1, correction=0).mean(-1) + 1e-9)
-        self.heads.expect_noise(float(shares[prior.drawn].median()) ** 2)
+        self.hyperparameters.expect_noise(float(shares[prior.drawn].median()) ** 2)
 
     def recalling(self, tasks: np.ndarray) -> Self:
         """The same network, remembering only the flagged `tasks`."""
@@ -100,45 +100,48 @@ class RecallNetwork(Network):
         other.recallable = torch.from_numpy(tasks[: self.memory.shapes.shape[1]])
         return other
 
-    def encode(self, seen: Recalled, moments: Tensor, usable: Tensor) -> Context:
-        live, usual = moments[..., 0] > 0, self.memory.units[2]
-        own, past = Standing(moments[..., 2:3], live, 1e-4 * usual), Standing(seen.shapes, live, 1e-3)
+    def encode(self, seen: Recalled, moments: Tensor, usable: Tensor) -> Encoded:
+        observed, usual = moments[..., 0] > 0, self.memory.units[2]
+        own, past = Profile(moments[..., 2:3], observed, 1e-4 * usual), Profile(seen.shapes, observed, 1e-3)
         logits = self.attend(pair_features(own, past, self.memory)).mT
         attention = logits.masked_fill(~usable[:, None], -1e4).to(seen.shapes.dtype).softmax(-1)
-        rough = (own.variance + usual**2 / own.n.clamp(min=1)).sqrt().flatten()
-        return Context(Regression(self.heads, self.memory, attention, seen, moments, rough), own, past)
+        sd = (own.variance + usual**2 / own.n.clamp(min=1)).sqrt().flatten()
+        return Encoded(Regression(self.hyperparameters, self.memory, attention, seen, moments, sd), own, past)
 
-    def decode(self, context: Context, asked: Recalled) -> Marginals:
-        """Until the last lines, tensors are [tasks, heads or 1, queries or 1]."""
-        fit, own = context.fit, context.own
-        side = fit.side(asked)
-        cross, white = fit.whitened(side)
-        means, variances = fit.predict(side, white)
+    def decode(self, encoded: Encoded, asked: Recalled) -> Marginals:
+        """Until the last lines, tensors are [tasks, processes or 1, queries or 1].
+
+        The bare factors in the features only bring each to about unit size.
+        """
+        fit, own = encoded.fit, encoded.own
+        prior = fit.prior_at(asked)
+        cross, white = fit.whitened(prior)
+        means, variances = fit.predict(prior, white)
         sds, unit = fit.size * variances.sqrt(), _geometric_mean(fit.size)
         mean, sd, n = means.mean(1, keepdim=True), _geometric_mean(sds), own.n
         best = torch.where(n > 0, own.best, mean.detach())
 
         # The result of the most similar action tried: neighbours often tie.
-        apart = fit.covariance_diagonal(fit.seen)[..., None] + fit.covariance_diagonal(side)[:, :, None]
-        pull = fit.live.mT / ((apart - 2 * cross).mean(1).clamp(min=0) + 1e-3) ** 3
-        nearness = pull.sum(1, keepdim=True)
-        neighbour = torch.where(n > 0, own.values.mT @ pull / (nearness + 1e-30), mean)
+        apart = fit.covariance_diagonal(fit.seen)[..., None] + fit.covariance_diagonal(prior)[:, :, None]
+        weight = fit.observed.mT / ((apart - 2 * cross).mean(1).clamp(min=0) + 1e-3) ** 3
+        nearness = weight.sum(1, keepdim=True)
+        neighbour = torch.where(n > 0, own.values.mT @ weight / (nearness + 1e-30), mean)
         # The more an action's own results say, the less the layers may move its prediction.
-        tried = same(fit.seen.at.points, asked.points)[:, None] & fit.live[..., None]
+        tried = same(fit.seen.recalled.points, asked.points)[:, None] & fit.observed[..., None]
         free = (1 - (variances * (tried / fit.errors[..., None]).sum(-2)).mean(1, keepdim=True)).clamp(0, 1)
 
         # What trying each action next would have gained in the attended tasks.
-        gain = asked.shapes - context.past.best
-        lead = asked.shapes - context.past.values.take_along_dim(own.leader, 1) * (n > 0)
+        gain = asked.shapes - encoded.past.best
+        lead = asked.shapes - encoded.past.values.take_along_dim(own.leader, 1) * (n > 0)
         outlooks = gain.clamp(min=0), torch.sigmoid(30 * gain), (5 * lead).asinh()
         votes = [fit.attention @ outlook.mT for outlook in outlooks]
-        by_head = [
+        by_process = [
             ((means - best) / unit * 3).asinh(),
             ((means - best) / sds).asinh(),
             (means - mean) / sd,
             (sds / unit).log().clamp(min=-5),
-            side.mean,
-            (side.variance + 1e-3).log() / 2,
+            prior.mean,
+            (prior.variance + 1e-3).log() / 2,
             (fit.size / unit).log(),
             fit.misfit.log(),
             (votes[0] + 1e-3).log() / 2 + 2,
@@ -146,7 +149,7 @@ class RecallNetwork(Network):
             votes[2],
         ]
         by_task = [
-            n.clamp(max=60).log1p() - 2,
+            n.clamp(max=USUAL_ROWS).log1p() - 2,
             n == 0,
             (unit / self.memory.units[2]).log().clamp(-4, 4),
             best.clamp(-4, 4),
@@ -158,18 +161,17 @@ class RecallNetwork(Network):
             1 - free,
         ]
         features = torch.cat(
-            [part.float().expand(-1, -1, mean.shape[-1]) for part in (*by_head, *by_task)], 1
+            [part.float().expand(-1, -1, mean.shape[-1]) for part in (*by_process, *by_task)], 1
         )
         hidden = self.embed(features.mT.clamp(-8, 8))
         for layer in self.layers:
             hidden = hidden + layer(hidden)
-        # For each component: its logit, shift and log sd, and how far it leans to each of the `options`.
+        # For each component: its logit, shift and log sd, and how far it leans to each of the `anchors`.
         raw = self.read(hidden).unflatten(-1, (-1, means.shape[1] + 5)).double()
-        options = (torch.cat([means, best.expand_as(mean), neighbour], 1) - mean).mT[:, :, None]
+        anchors = (torch.cat([means, best.expand_as(mean), neighbour], 1) - mean).mT[:, :, None]
         mean, sd, free = mean.mT, sd.mT, free.mT
-        shift = sd * raw[..., 1] + (
-            raw[..., 3:] * (6 * sd[..., None]) * torch.tanh(options / (6 * sd[..., None]))
-        ).sum(-1)
+        limit = _FURTHEST_LEAN * sd[..., None]
+        shift = sd * raw[..., 1] + (raw[..., 3:] * limit * torch.tanh(anchors / limit)).sum(-1)
         noise = _geometric_mean(fit.size * fit.noise.sqrt())
         spread = sd * (free * raw[..., 2].clamp(-3.5, 3)).exp()
         return Marginals(raw[..., 0].log_softmax(-1), mean + free * shift, spread, noise.expand_as(spread))
@@ -196,23 +198,21 @@ class RecallNetwork(Network):
 
     def loss(self, lesson: Lesson) -> Tensor:
         with torch.autocast(lesson.truth.device.type, enabled=False):
-            context = self.encode(lesson.table[lesson.tried], lesson.moments, lesson.usable)
-            marginals = self.decode(context, lesson.table[lesson.asked])
-            distribution, truth = marginals.value(), lesson.truth
-            best = context.own.best * (context.own.n > 0)
-            density = distribution.log_prob(truth)
-            below = distribution.log_weight + torch.special.log_ndtr(
-                (best - distribution.loc) / distribution.scale
-            )
+            encoded = self.encode(lesson.table[lesson.tried], lesson.moments, lesson.usable)
+            marginals = self.decode(encoded, lesson.table[lesson.asked])
+            value, truth = marginals.value(), lesson.truth
+            best = encoded.own.best * (encoded.own.n > 0)
+            density = value.log_prob(truth)
+            below = value.log_weight + torch.special.log_ndtr((best - value.loc) / value.scale)
             censored = torch.where(truth > best[..., 0], density, below.logsumexp(-1))  # a proper score too
             noise_error = ((lesson.noise + 1e-9) / marginals.noise[:, 0, 0]).log()
-            return -(density + _TAIL * censored).mean() + 0.1 * (noise_error**2 + 1).sqrt().mean()
+            return -(density + _TAIL * censored).mean() + _NOISE_LOSS * (noise_error**2 + 1).sqrt().mean()
 
     def belief(self, space: Space, tasks: int | None) -> RecallBelief:
         assert isinstance(space, Features)
         if [bool(level) for level in space.levels] != [bool(level) for level in self.memory.levels]:
             raise ValueError(f"this model was trained on inputs with levels {list(self.memory.levels)}")
-        return RecallBelief.start(self, space, tasks)
+        return RecallBelief(self, space, tasks, space.empty_history(batch_size(tasks)))
 
 
 def _past(prior: Prior) -> PastTasks:
@@ -223,7 +223,7 @@ def _past(prior: Prior) -> PastTasks:
 
 def _known(memory: Memory, rng: np.random.Generator) -> Tensor | None:
     """Now and then, hide a level or a few actions from the memory."""
-    if rng.random() > 0.25:
+    if rng.random() > _HIDING:
         return None
     column = int(rng.integers(len(memory.levels)))
     codes = memory.anchors[:, column].long() if memory.levels[column] else torch.arange(len(memory.anchors))
@@ -232,5 +232,5 @@ def _known(memory: Memory, rng: np.random.Generator) -> Tensor | None:
     return known if known.any() else None
 
 
-def _geometric_mean(by_head: Tensor) -> Tensor:
-    return by_head.log().mean(1, keepdim=True).exp()
+def _geometric_mean(by_process: Tensor) -> Tensor:
+    return by_process.log().mean(1, keepdim=True).exp()
