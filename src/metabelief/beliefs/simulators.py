@@ -1,7 +1,8 @@
 """Worlds that can be stepped, and beliefs that are weighted sets of them."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Protocol, Self, runtime_checkable
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
 import torch
@@ -54,6 +55,13 @@ class Simulators(ABC):
         """[*shape, *part] states from all the region that these worlds describe."""
         return self.reset(rng)
 
+    def uncovered(self, state: Tensor, action: Tensor) -> Tensor | None:
+        """[*shape, queries] from 0 to 1, how far each input lies beyond the data that these worlds came from.
+
+        None where they hold everywhere. Planners keep away from the rest.
+        """
+        return None
+
     def step(self, state: Any, action: Any, *, seed: Seed = None) -> Step:
         """One step in every world, from one state and action for all of them, or from one for each."""
         inputs = []
@@ -75,3 +83,18 @@ class WeightedWorlds(Protocol):
 
     def weighted_worlds(self, worlds: int, rng: np.random.Generator) -> tuple[Simulators, Tensor]:
         """[size, at most `worlds`] simulators, and their normalised log-weights."""
+
+
+class Origin(NamedTuple):
+    """The model behind a belief."""
+
+    prior: WeightedWorlds  # its belief about one task, before any observation
+    weights: str  # a digest of them
+    folders: tuple[Path, ...]  # where offline work may lie. New work goes to the last
+
+
+@runtime_checkable
+class FromModel(Protocol):
+    """A belief whose offline work can be kept, and found again."""
+
+    def origin(self) -> Origin: ...

@@ -4,7 +4,9 @@ from dataclasses import dataclass, fields
 from numbers import Real
 from typing import Any, Literal, Self
 
-from metabelief.core.arrays import whole
+import numpy as np
+
+from metabelief.core.arrays import numbers, whole
 from metabelief.core.catalog import check_name
 from metabelief.core.limits import check_limit
 
@@ -19,6 +21,7 @@ class Problem:
         objective: "total" sums the rewards; "best" is the value of the action recommended at the end;
             "learn" is low predictive loss at the end.
         rewards: known rewards, [states, actions] or [states, actions, states]. They replace the belief's.
+            Or a function of NumPy arrays, (state, action, next_state), with a row and a reward for each step.
         terminal: [states] flags. In such a state nothing is earned or seen until the next episode, if any.
         episode: steps after which the state returns to `start`; the task stays.
         allowed: [states, actions] or [actions] flags.
@@ -56,6 +59,16 @@ class Problem:
     @property
     def scored_with(self) -> float:
         return self.discount if self.score_discount is None else self.score_discount
+
+    def known_reward(self, state: np.ndarray, action: np.ndarray, next_state: np.ndarray) -> np.ndarray:
+        """[rows] what the function `rewards` pays, checked."""
+        paid = self.rewards(state.copy(), action.copy(), next_state.copy())
+        paid = numbers("what the function in rewards returns", paid).numpy()
+        if paid.shape != action.shape[:1]:
+            raise ValueError(
+                f"the function in rewards must return one number for each row, {[len(action)]}; got {list(paid.shape)}"
+            )
+        return paid
 
     def weight(self, step: int) -> float:
         """The discounted number of steps from `step` to the end, that step counting 1."""

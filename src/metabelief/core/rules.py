@@ -1,6 +1,6 @@
 """A Problem checked against a finite space, as arrays that compiled code can read."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -33,7 +33,7 @@ class Rules(NamedTuple):
             raise ValueError(f"block and objective='best' are for bandits, but this has {states} states")
         successor, payoff = space.successor.numpy().clip(0), space.payoff.numpy()
         if problem.rewards is not None:
-            payoff = _known_rewards(problem.rewards, successor)
+            payoff = _known_rewards(problem, successor)
         return cls(
             successor=np.array(successor.reshape(space.inputs, -1), order="C"),
             payoff=np.array(payoff.reshape(space.inputs, -1), order="C"),
@@ -57,8 +57,11 @@ class Rules(NamedTuple):
         return min(self.horizon, (step // self.episode + 1) * self.episode)
 
 
-def _known_rewards(rewards: Any, successor: np.ndarray) -> np.ndarray:
-    table, (states, actions, _) = numbers("rewards", rewards).numpy(), successor.shape
+def _known_rewards(problem: Problem, successor: np.ndarray) -> np.ndarray:
+    if callable(problem.rewards):
+        state, action, _ = np.indices(successor.shape).reshape(3, -1)
+        return problem.known_reward(state, action, successor.ravel()).reshape(successor.shape)
+    table, (states, actions, _) = numbers("rewards", problem.rewards).numpy(), successor.shape
     if table.shape == (states, actions):
         return np.broadcast_to(table[..., None], successor.shape)
     if table.shape == (states, actions, states):

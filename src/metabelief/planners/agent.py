@@ -14,12 +14,13 @@ from metabelief.core.seeds import Seed, generator
 from metabelief.planners.base import Agent, Planner
 from metabelief.planners.candidates.acquisition import AcquisitionFunction
 from metabelief.planners.candidates.decision import CandidateDecision
+from metabelief.planners.control.decision import ControlDecision
 from metabelief.planners.decision import Decision, Options
 from metabelief.planners.finite.decision import FiniteDecision
 from metabelief.planners.finite.solve import TIED
 
 # The agent uses the first whose interface the belief offers.
-DECISIONS: tuple[type[Decision], ...] = (FiniteDecision, CandidateDecision)
+DECISIONS: tuple[type[Decision], ...] = (FiniteDecision, CandidateDecision, ControlDecision)
 
 
 class ValuePlanner(Planner):
@@ -47,6 +48,14 @@ class ValuePlanner(Planner):
 
     def work_out(self, decision: FiniteDecision) -> Any:
         """Offline work, which `values` reads from `decision.offline(self)`."""
+        return None
+
+    def control(self, decision: ControlDecision) -> Options:
+        """`values`, on a belief whose worlds are simulators."""
+        self.refuse("does not plan in simulators, as vector states need", "auto, thompson or greedy")
+
+    def work_out_control(self, decision: ControlDecision) -> Any:
+        """`work_out`, there."""
         return None
 
     def check(self, decision: FiniteDecision) -> None:

@@ -10,6 +10,7 @@ from metabelief.beliefs.filter import FilterBelief
 from metabelief.core import catalog
 from metabelief.planners.agent import ValuePlanner
 from metabelief.planners.candidates.decision import CandidateDecision
+from metabelief.planners.control.decision import ControlDecision
 from metabelief.planners.decision import Decision
 from metabelief.planners.finite.decision import FiniteDecision
 from metabelief.planners.finite.hyper_states import Layer, branch, children
@@ -45,6 +46,14 @@ def _(decision: CandidateDecision) -> str:
     if space.contexts:
         return "thompson"
     return "expected_improvement" if objective == "best" else "value_of_information"
+
+
+@choose.register
+def _(decision: ControlDecision) -> str:
+    space = decision.belief.space
+    if decision.problem.objective == "learn" or space.state.absent:
+        return "value_of_information"
+    return "thompson" if space.contextual else "tree_search"
 
 
 @choose.register

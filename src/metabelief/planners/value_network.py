@@ -15,6 +15,11 @@ from torch import Tensor
 
 from metabelief.core.seeds import choose
 from metabelief.planners.agent import ValuePlanner
+from metabelief.planners.control import offline
+from metabelief.planners.control.decision import ControlDecision
+from metabelief.planners.control.networks import ActorCritic
+from metabelief.planners.control.search import search
+from metabelief.planners.decision import Options
 from metabelief.planners.finite.decision import FiniteDecision
 from metabelief.planners.finite.hyper_states import Branches, Layer, Links, branch, children, link
 from metabelief.planners.finite.solve import solve
@@ -66,11 +71,22 @@ class Perceptron:
 
 @dataclass(frozen=True, kw_only=True)
 class ValueNetwork(ValuePlanner):
-    """Each of `rounds` imagines `runs` runs under the present network, and fits it to their backups."""
+    """Each of `rounds` imagines `runs` runs under the present network, and fits it to their backups.
+
+    With simulators, a value and a policy are instead fitted to `imagined` steps.
+    """
 
     rounds: PositiveInt = 8
     runs: PositiveInt = 512
     width: PositiveInt = 64
+    imagined: PositiveInt = offline.IMAGINED
+
+    def control(self, decision: ControlDecision) -> Options:
+        return search(decision, decision.offline(self), 1, None)
+
+    def work_out_control(self, decision: ControlDecision) -> ActorCritic:
+        decision.need_rewards(self)
+        return offline.fitted(decision, self.imagined)
 
     def check(self, decision: FiniteDecision) -> None:
         self.need(decision, total=True, single_pulls=True)

@@ -13,6 +13,9 @@ from metabelief.core.statistics import Statistics
 from metabelief.core.worlds import Worlds
 from metabelief.planners.agent import OneStep
 from metabelief.planners.arms import Arms
+from metabelief.planners.control import predictive
+from metabelief.planners.control.decision import ControlDecision
+from metabelief.planners.decision import Options
 from metabelief.planners.finite.decision import FiniteDecision
 from metabelief.planners.finite.solve import known, solve, stationary
 
@@ -37,10 +40,16 @@ class Thompson(OneStep):
         stretch: by default 1 in a bandit; else an episode, or else the lesser of 1 / (1 − discount) and
             twice the number of states.
         refuted_below: an outcome to which the world gave less than this chance refutes it. 0 never does.
+        depth: with simulators, the steps in a plan; 30 by default. A stretch is then an episode, or else a plan.
     """
 
     stretch: PositiveInt | None = None
     refuted_below: Annotated[float, Field(ge=0, le=1)] = 1e-3
+    depth: PositiveInt | None = None
+
+    def control(self, decision: ControlDecision) -> Options:
+        decision.need_rewards(self)
+        return predictive.thompson(decision, self.depth, self.stretch, self.refuted_below > 0)
 
     def score(self, arms: Arms, problem: Problem, step: int, rng: np.random.Generator) -> np.ndarray:
         return arms.draw(1, rng)[:, 0]

@@ -12,6 +12,9 @@ from pydantic import PositiveInt
 from metabelief.core.problem import Problem
 from metabelief.planners.agent import OneStep
 from metabelief.planners.arms import Arms
+from metabelief.planners.control import predictive
+from metabelief.planners.control.decision import ControlDecision
+from metabelief.planners.decision import Options
 from metabelief.planners.finite.decision import FiniteDecision
 from metabelief.planners.finite.solve import known, solve
 
@@ -26,10 +29,17 @@ class ValueOfInformation(OneStep):
         worlds: drawn and solved at each step in an MDP.
         patient: one pull often cannot change the best arm, though several could. So a pull is worth the most
             gain a step of any run of pulls that fits in the time left.
+        depth: with simulators, the steps in a plan; by default 30, or 8 where the objective is to learn.
     """
 
     worlds: PositiveInt = 32
     patient: bool = True
+    depth: PositiveInt | None = None
+
+    def control(self, decision: ControlDecision) -> Options:
+        if decision.problem.objective == "learn":
+            return predictive.information_gain(decision, self.depth)
+        return predictive.knowledge_gradient(decision, self.depth)
 
     def score(self, arms: Arms, problem: Problem, step: int, rng: np.random.Generator) -> np.ndarray:
         total, steps, worth = problem.objective == "total", 1, np.zeros_like(arms.mean)

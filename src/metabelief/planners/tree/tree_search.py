@@ -19,6 +19,11 @@ from metabelief.core.cores import cores, spread
 from metabelief.core.limits import LIMITS, check_limit
 from metabelief.core.rules import Rules
 from metabelief.planners.agent import ValuePlanner
+from metabelief.planners.control import offline
+from metabelief.planners.control.decision import ControlDecision
+from metabelief.planners.control.networks import ActorCritic
+from metabelief.planners.control.search import search
+from metabelief.planners.decision import Options
 from metabelief.planners.finite.decision import FiniteDecision
 from metabelief.planners.scores.exploration_bonus import SCALE, ExplorationBonus
 from metabelief.planners.tree.roots import Roots, gather, root
@@ -57,6 +62,8 @@ class TreeSearch(ValuePlanner):
         caution: standard errors by which an action must beat the leaf policy's.
         bonus: the leaf policy's `scale`.
         taper: shrink the default budget with the root of a step's weight in a discounted score.
+        imagined: with simulators, the steps to which the value at the leaves is fitted. There `simulations` is
+            the number of candidate actions, and `depth` is by default 6 once the task is identified, else 1.
     """
 
     simulations: NonNegativeInt | None = None
@@ -65,6 +72,7 @@ class TreeSearch(ValuePlanner):
     caution: NonNegativeFloat = 1.5
     bonus: NonNegativeFloat = SCALE
     taper: bool | None = None
+    imagined: PositiveInt = offline.IMAGINED
 
     def __post_init__(self) -> None:
         check_limit("simulations", self.simulations or 0)
@@ -72,6 +80,15 @@ class TreeSearch(ValuePlanner):
     @property
     def spreads(self) -> bool:
         return True
+
+    def control(self, decision: ControlDecision) -> Options:
+        return search(decision, decision.offline(self), self.depth, self.simulations)
+
+    def work_out_control(self, decision: ControlDecision) -> ActorCritic:
+        decision.need_rewards(self)
+        if self.seconds is not None:
+            self.refuse("takes no seconds with simulators", "simulations and depth")
+        return offline.fitted(decision, self.imagined)
 
     def budget(self, decision: FiniteDecision) -> int:
         if self.simulations is not None:

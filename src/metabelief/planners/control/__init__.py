@@ -1,0 +1,1 @@
+"""Planning with vector states or actions, in the weighted worlds of a belief."""
