@@ -89,3 +89,69 @@ def test_a_large_task_sorted_by_result_is_sampled_fairly():
     frame = pd.DataFrame({"task": 0, "arm": range(5000), "y": np.linspace(0, 1, 5000)})
     _, moments = read_log(frame, task="task", arm="arm", reward="y").padded(np.array([0]), 200)
     assert moments[0, :, 2].mean() == pytest.approx(0.5, abs=3 / np.sqrt(12 * 200))
+
+
+def test_several_columns_may_name_a_task():
+    frame = CLICKS.assign(shop=["x", "x", "x", "y"])
+    log = read_log(frame.assign(note=""), **COLUMNS | {"task": ["shop", "test"]})
+    assert log.names.tolist() == ["x, 1", "x, 2", "y, 1"]
+    assert log.description.endswith("Not used: note.")
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        (
+            {"test": ["Hero image", "Hero image", "hero image", "hero image"]},
+            "row 3.*looks like 'Hero image'",
+        ),
+        ({"arm": ["Control", "B", "Control", "control"]}, "row 4.*looks like 'Control'"),
+    ],
+)
+def test_another_spelling_splits_no_task_and_adds_no_arm(changes, message):
+    with pytest.raises(ValueError, match=message):
+        read_log(CLICKS.assign(**changes), **COLUMNS)
+
+
+def test_labels_that_do_differ_in_case_alone_are_kept():
+    frame = CLICKS.assign(
+        test=["aB3", "aB3", "Ab3", "Ab3"], arm=["This is HUGE news", "This is huge news", "b", "C"]
+    )
+    assert read_log(frame, **COLUMNS).sizes.tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("form", ["${}.00", "{}.00", "{} €"])
+def test_whole_amounts_of_money_are_not_successes(form):
+    assert not read_log(CLICKS.assign(clicks=CLICKS.clicks.map(form.format)), **COLUMNS).layout.binary
+
+
+def days(seed, tests=3):
+    rng = np.random.default_rng(seed)
+    frame = pd.MultiIndex.from_product([range(tests), range(3), ["a", "b"]], names=["test", "day", "arm"]).to_frame(
+        False
+    )
+    views = rng.poisson(np.repeat(rng.uniform(900, 1100, 3 * tests), 2))
+    return frame.assign(views=views, clicks=rng.binomial(views, 0.03))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("time", [None, "day"])
+def test_running_totals_are_asked_about_and_then_read(order, time):
+    own = days(0)
+    running = own.assign(**own.groupby(["test", "arm"])[["views", "clicks"]].cumsum())[::order]
+    with pytest.raises(ValueError, match="running total"):
+        read_log(running, **COLUMNS, time=time)
+    read, expected = (
+        read_log(frame, **COLUMNS, time=time, outcome="real", cumulative=frame is running)
+        for frame in (running, own[::order])
+    )
+    np.testing.assert_allclose(read.moments, expected.moments)
+    assert read_log(running, **COLUMNS, cumulative=False).moments[:, 0].sum() == running.views.sum()
+
+
+def test_daily_counts_are_not_taken_for_running_totals():
+    for seed in range(20):
+        frame = days(seed, tests=1)
+        assert read_log(frame, **COLUMNS).moments[:, 0].sum() == frame.views.sum()
+    with pytest.raises(ValueError, match="no running total"):
+        read_log(days(0), **COLUMNS, time="day", cumulative=True)

@@ -42,11 +42,18 @@ def _names(value: Any) -> Any:
     return [name.strip() for name in inner.split(",")]
 
 
+def _one_or_more(value: Any) -> Any:
+    names = _names(value)
+    return names[0] if isinstance(names, list) and len(names) == 1 else names
+
+
 class Data(Schema):
     """A log, and which of its columns mean what."""
 
     path: UserPath | None = Field(None, description="a CSV, TSV, Parquet or xlsx table of past tasks")
-    task: str | None = Field(None, description="the column that says which task a row belongs to")
+    task: Annotated[str | list[str] | None, BeforeValidator(_one_or_more)] = Field(
+        None, description="the column, or columns as a,b, that say which task a row belongs to"
+    )
     reward: str | None = Field(None, description="the outcome; with data.count, its sum over that many pulls")
     action: Annotated[list[str] | None, BeforeValidator(_names)] = Field(
         None, description="columns, as a,b,c, that mean the same in every task"
@@ -57,6 +64,9 @@ class Data(Schema):
     direction: Literal["maximize", "minimize"] | None = Field(None, description="maximize or minimize")
     outcome: Literal["successes", "real"] | None = Field(
         None, description="successes or real: what a reward is, where the numbers leave it in doubt"
+    )
+    cumulative: bool | None = Field(
+        None, description="whether data.reward and data.count are running totals, where they look like them"
     )
 
 

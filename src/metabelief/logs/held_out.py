@@ -52,12 +52,13 @@ class FromLog(ABC):
 
     @property
     def description(self) -> str:
-        held = len(self.log) - len(self.split.training)
+        assessed, validated = len(self.split.assessment), len(self.split.validation)
         which = "a random" if self.log.times is None else "the latest"
         caveat = " No action has two rows in a task, so the noise is a guess: a row a day would show it."
-        return f"{self.log.description} Held out: {which} {held:,} tasks." + caveat * (
-            self.log.unseen_noise() > 1
+        held = f"{which} {assessed:,} tasks" + f", and {validated:,} more to stop training early" * bool(
+            validated
         )
+        return f"{self.log.description} Held out: {held}." + caveat * (self.log.unseen_noise() > 1)
 
     @property
     def card_data(self) -> dict[str, Any]:

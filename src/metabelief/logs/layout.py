@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class Layout:
     """A log's columns. Beliefs always maximise: `gain` and `value` turn rewards round where need be."""
 
-    task: str
+    task: str | list[str]
     reward: str
     action: list[str]  # empty where arms are local to a task
     arm: str | None

@@ -12,6 +12,7 @@ from pandas.util import hash_array
 from metabelief.core.seeds import generator
 from metabelief.logs.encoding import Encoding
 from metabelief.logs.layout import Layout
+from metabelief.tables.running import own_rows
 from metabelief.tables.table import Table, read_table
 
 _LARGEST = 1e100  # squares of rewards must stay finite
@@ -94,7 +95,7 @@ class Log:
 def read_log(
     source: str | Path | pd.DataFrame,
     *,
-    task: str | None,
+    task: str | Sequence[str] | None,
     reward: str | None,
     action: str | Sequence[str] | None = None,
     arm: str | None = None,
@@ -102,6 +103,7 @@ def read_log(
     time: str | None = None,
     direction: str | None = None,
     outcome: str | None = None,
+    cumulative: bool | None = None,
     encoding: Encoding | None = None,
 ) -> Log:
     """See `prior_from_logs`. With a model's `encoding`, action columns are read as it knows them."""
@@ -115,26 +117,28 @@ def read_log(
         )
     if direction not in (None, "maximize", "minimize"):
         raise ValueError(f"direction must be maximize or minimize; got {direction!r}")
-    roles = [name for name in (task, reward, *actions, arm, count) if name]
+    keys = [task] if isinstance(task, str) else list(task)
+    roles = [name for name in (*keys, reward, *actions, arm, count) if name]
     if len(set(roles)) < len(roles):
         raise ValueError(f"the column {max(roles, key=roles.count)!r} is given two roles")
     table = read_table(source, [*roles, time] if time else roles)
     if not len(table):
         raise ValueError(f"{table.name} has a header but no rows")
 
-    tasks = table.labels(task)
+    tasks = table.groups(keys)
     pulls = table.counts(count) if count else np.ones(len(table))
     total, binary = _rewards(table, reward, count, pulls, outcome)
     candidates = None
     if arm:
         chosen: np.ndarray = table.labels(arm).codes
+        table.refuse_lookalikes(arm, within=tasks.codes)
     else:
         frame = encoding.read(table) if encoding else table.frame(actions)
         chosen = frame.groupby(actions, sort=False, observed=True).ngroup().to_numpy()
         candidates = frame[~frame.duplicated()].reset_index(drop=True)
         encoding = encoding.declaring(candidates) if encoding else Encoding.fit(candidates)
     layout = Layout(
-        task=task,
+        task=keys if len(keys) > 1 else keys[0],
         reward=reward,
         action=actions,
         arm=arm,
@@ -146,6 +150,12 @@ def read_log(
         candidates=candidates,
     )
     times = table.times(time) if time else None
+    series = tasks.codes.astype(np.int64) * (int(chosen.max()) + 1) + chosen
+    if count:
+        total, pulls = own_rows(table, series, {reward: total, count: pulls}, times, cumulative)
+        table.refuse(binary & (total > pulls), reward, f"has risen by more than {count!r} has")
+    elif cumulative:
+        raise ValueError("data.cumulative needs data.count, the running total of pulls")
     order = (
         np.flatnonzero(pulls)
         if times is None
@@ -167,7 +177,8 @@ def read_log(
         np.r_[starts, len(owner)],
         chosen,
         moments,
-        _describe(layout, len(present), len(owner), len(table), len(table) - len(order)),
+        _describe(layout, len(present), len(owner), len(table), len(table) - len(order))
+        + f" Not used: {', '.join(table.unused)}." * bool(table.unused),
     )
 
 
@@ -177,11 +188,13 @@ def _rewards(
     """The rewards, and whether they are successes."""
     if outcome not in (None, "successes", "real"):
         raise ValueError(f"outcome must be successes or real; got {outcome!r}")
-    total = table.numbers(reward, whole=bool(count) and outcome != "real")
+    total = table.numbers(reward, whole=bool(count) and outcome != "real" and not table.amounts(reward))
     table.refuse(np.abs(total) > _LARGEST, reward, "is too large")
     whole = (total >= 0) & (total == np.floor(total))
     hint = "" if outcome else ". If rewards are amounts and not successes, give data.outcome=real"
-    if outcome is None:
+    if outcome is None and table.amounts(reward, count):
+        outcome = "real"
+    elif outcome is None:
         # A few slips among successes are errors, not a sign of another kind of reward.
         fitting = (whole if count else total == 1)[total != 0]
         outcome = "successes" if fitting.sum() >= (0.5 if count else 0.98) * len(fitting) else "real"

@@ -18,7 +18,7 @@ _NAMED_ARMS = 100  # successes on more actions than this are modelled as rates, 
 def prior_from_logs(
     source: str | Path | pd.DataFrame,
     *,
-    task: str | None = None,
+    task: str | Sequence[str] | None = None,
     reward: str | None = None,
     action: str | Sequence[str] | None = None,
     arm: str | None = None,
@@ -26,21 +26,33 @@ def prior_from_logs(
     time: str | None = None,
     direction: str | None = None,
     outcome: str | None = None,
+    cumulative: bool | None = None,
     seed: int = 0,
 ) -> LoggedBandit | LoggedActions:
     """A prior over tasks like those in `source`: a CSV, TSV, Parquet or xlsx file, or a DataFrame.
 
     Args:
-        task: the column that says which task a row belongs to.
+        task: the column, or columns, that say which task a row belongs to.
         reward: the result; with `count`, its sum over that many pulls.
         action: columns, of names or numbers, that mean the same in every task.
         arm: instead of `action`, a label that is local to one task.
         time: when a row was logged. The latest tasks are then the ones held out.
         direction: "maximize" (the default) or "minimize".
         outcome: "successes" or "real", where the numbers alone leave it in doubt.
+        cumulative: whether `reward` and `count` are running totals, where they look like them.
     """
-    columns = {"task": task, "reward": reward, "arm": arm, "count": count, "time": time}
-    log = read_log(source, action=action, direction=direction, outcome=outcome, encoding=None, **columns)
+    log = read_log(
+        source,
+        task=task,
+        reward=reward,
+        action=action,
+        arm=arm,
+        count=count,
+        time=time,
+        direction=direction,
+        outcome=outcome,
+        cumulative=cumulative,
+    )
     layout, rng = log.layout, generator(seed, "logs")
     check_limit("inputs", len(layout.action))
     if log.sizes.max() < 2:
