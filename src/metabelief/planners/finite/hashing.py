@@ -1,4 +1,4 @@
-"""Numbers that look random but follow from their arguments, so that two simulations can share their luck."""
+"""Numbers that look random but follow from their arguments, so that two simulations can share random numbers."""
 
 import numpy as np
 

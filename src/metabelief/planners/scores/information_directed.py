@@ -74,7 +74,7 @@ def _measure(reward: np.ndarray, signal: np.ndarray, real: bool) -> tuple[np.nda
 
 
 @compiled
-def _choose(regret: np.ndarray, information: np.ndarray, luck: np.ndarray) -> np.ndarray:
+def _choose(regret: np.ndarray, information: np.ndarray, uniform: np.ndarray) -> np.ndarray:
     chosen = np.empty(len(regret), np.int64)
     for task in range(len(regret)):
         loss, gain, least = regret[task], information[task], np.inf
@@ -91,5 +91,5 @@ def _choose(regret: np.ndarray, information: np.ndarray, luck: np.ndarray) -> np
                 share = min(max(share, 0.0), 1.0)
                 ratio = (loss[safe] + share * more_loss) ** 2 / max(gain[safe] + share * more_gain, 1e-300)
                 if ratio < least:
-                    least, chosen[task] = ratio, bold if luck[task] < share else safe
+                    least, chosen[task] = ratio, bold if uniform[task] < share else safe
     return chosen

@@ -18,7 +18,7 @@ from metabelief.planners.tree.simulation import Start
 _NEGLECTED = 0.05  # the discount at which a simulation hands over to the solved values
 _DEEPEST = 1000
 _REPLAN_ENTRIES = (
-    10_000  # the most numbers in the voters' distributions for which it may solve them again on the way
+    10_000  # the most numbers in the particles' distributions for which it may solve them again on the way
 )
 
 
@@ -50,32 +50,32 @@ class Roots(NamedTuple):
 def gather(
     decision: FiniteDecision, *, bonus: float, depth: int | None, width: int, early_stop: bool
 ) -> Roots:
-    rules, urns, step, hope = decision.rules, decision.urns, decision.step, optimism(decision, bonus)
+    rules, urns, step, start = decision.rules, decision.urns, decision.step, optimism(decision, bonus)
     felt = math.inf if rules.discount == 1 else math.log(_NEGLECTED) / math.log(max(rules.discount, 1e-300))
     depth = min(rules.horizon - step, depth or math.ceil(min(felt, _DEEPEST)))
-    optimistic, potential, end = hope.optimistic, hope.plain.ahead, step + depth
+    optimistic, potential, end = start.optimistic, start.plain.ahead, step + depth
     if stationary(rules, end):
         q, tail = decision.solve("optimistic", optimistic).q, potential
     else:
         q, tail = np.empty((len(potential), 0, *rules.allowed.shape)), np.zeros_like(potential)
         if end < rules.horizon:
-            tail = solve(hope.world, rules, end, end=rules.horizon).q[:, 0].max(-1)
-    epistemic, noise = average(urns, hope.parts.epistemic), average(urns, hope.parts.aleatoric)
+            tail = solve(start.world, rules, end, end=rules.horizon).q[:, 0].max(-1)
+    epistemic, noise = average(urns, start.parts.epistemic), average(urns, start.parts.aleatoric)
     may_replan = _replans(rules, 2) and (urns.weight.max(-1) < 1 - LEAST_WEIGHT).any()
     return Roots(
         urns=urns,
         optimistic=optimistic,
         q=q,
-        plain=hope.plain.at(decision.state),
-        bonus=hope.bonus,
+        plain=start.plain.at(decision.state),
+        bonus=start.bonus,
         decay=_decay(rules.discount, rules.horizon - step, depth),
-        rate=hope.rate,
+        rate=start.rate,
         strength=np.divide(noise, epistemic, out=np.full_like(epistemic, 1e15), where=epistemic > 0).clip(
             1e-9, 1e15
         ),
-        expected=average(urns, hope.parts.mean),
-        estimates=hope.parts.mean,
-        rewards=moments(urns, rules).mean if may_replan else hope.parts.mean,
+        expected=average(urns, start.parts.mean),
+        estimates=start.parts.mean,
+        rewards=moments(urns, rules).mean if may_replan else start.parts.mean,
         potential=potential,
         tail=tail,
         state=np.array(decision.state),
@@ -91,37 +91,42 @@ def gather(
 @compiled
 def root(roots: Roots, rules: Rules, task: int) -> tuple[Urns, Leaf, Start]:
     depth, (states, actions) = len(roots.decay), rules.allowed.shape
-    q, trust = roots.q[task], np.ones(depth)
+    q, coefficient = roots.q[task], np.ones(depth)
     if not len(q):
         layers, (chance, reward) = np.empty((1, depth, states, actions)), roots.optimistic
         one, zero = slice(task, task + 1), np.zeros((1, states))
         induct(rules, chance[one], reward[one], roots.step, roots.last, TOLERANCE, zero, layers)
         q = layers[0]
         if states > 1:
-            _shrink(trust, q, rules, roots.step)
-    voters, votes = resample(roots.urns.weight[task])
-    deviations, rewards = np.empty((states * actions, len(voters))), np.empty((states * actions, len(voters)))
+            _shrink(coefficient, q, rules, roots.step)
+    particles, weights = resample(roots.urns.weight[task])
+    deviations, rewards = (
+        np.empty((states * actions, len(particles))),
+        np.empty((states * actions, len(particles))),
+    )
     for row in range(states * actions):
         mean = 0.0
-        for voter in range(len(voters)):
-            mean += votes[voter] * roots.estimates[task, row, voters[voter]]
-        for voter in range(len(voters)):
-            deviations[row, voter] = roots.estimates[task, row, voters[voter]] - mean
-            rewards[row, voter] = roots.rewards[task, row, voters[voter]]
+        for particle in range(len(particles)):
+            mean += weights[particle] * roots.estimates[task, row, particles[particle]]
+        for particle in range(len(particles)):
+            deviations[row, particle] = roots.estimates[task, row, particles[particle]] - mean
+            rewards[row, particle] = roots.rewards[task, row, particles[particle]]
     learning = (roots.bonus[task], roots.decay, roots.rate[task], roots.strength[task], roots.expected[task])
-    leaf = Leaf(q, *learning, voters, votes, deviations, rewards, _replans(rules, len(voters)))
+    leaf = Leaf(q, *learning, particles, weights, deviations, rewards, _replans(rules, len(particles)))
     where = (roots.state[task], roots.step, roots.seed[task], roots.width)
-    start = Start(*where, roots.potential[task], trust, roots.early_stop, roots.tail[task], roots.bonus_share)
+    start = Start(
+        *where, roots.potential[task], coefficient, roots.early_stop, roots.tail[task], roots.bonus_share
+    )
     return of_task(roots.urns, task), leaf, start
 
 
 @compiled
-def _replans(rules: Rules, voters: int) -> bool:
-    return len(rules.terminal) > 1 and 0 < rules.payoff.size * voters <= _REPLAN_ENTRIES
+def _replans(rules: Rules, particles: int) -> bool:
+    return len(rules.terminal) > 1 and 0 < rules.payoff.size * particles <= _REPLAN_ENTRIES
 
 
 @compiled
-def _shrink(trust: np.ndarray, q: np.ndarray, rules: Rules, step: int) -> None:
+def _shrink(coefficient: np.ndarray, q: np.ndarray, rules: Rules, step: int) -> None:
     """The states' values draw together as the end nears, and so must the potential."""
     reach = np.empty(len(q))
     for now in range(len(q)):
@@ -134,9 +139,9 @@ def _shrink(trust: np.ndarray, q: np.ndarray, rules: Rules, step: int) -> None:
         reach[now] = high - low
     for now in range(len(q)):
         if (step + now + 1) % rules.episode == 0 or step + now + 1 == rules.horizon:
-            trust[now] = 0.0
+            coefficient[now] = 0.0
         elif now + 1 < len(q):
-            trust[now] = min(reach[now + 1] / max(reach[0], 1e-300), 1.0)
+            coefficient[now] = min(reach[now + 1] / max(reach[0], 1e-300), 1.0)
 
 
 @compiled

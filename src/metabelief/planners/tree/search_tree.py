@@ -1,6 +1,6 @@
 """The tree of hyper-states that Monte Carlo search grows, and what it concludes from paired trials.
 
-A trial plays several of one node's actions in the same world with the same luck. The node keeps the differences
+A trial plays several of one node's actions in the same world with common random numbers. The node keeps the differences
 from its *base* action, the leaf policy's, and leaves that action only for one that is better beyond its noise.
 """
 
@@ -11,9 +11,9 @@ import numpy as np
 
 from metabelief.core.compiled import compiled
 
-_ENTRIES = 4_000_000  # nodes × actions
+_ENTRIES, _NODES = 4_000_000, 500_000  # the most nodes × actions, and nodes
 _RIVAL = 2.5  # an action stays in the trials while it is within this many standard errors of the best
-_CLEAR = 3.0
+_CLEAR = 3.0  # standard errors by which the root's best action must lead, for the search to stop early
 BASE, BEST, VISITS = range(3)
 NODES, DEEPEST, TRIALS, SIMULATIONS = range(4)
 
@@ -38,7 +38,7 @@ class PairedTrials(NamedTuple):
 
 @compiled
 def new_tree(simulations: int, actions: int) -> Tree:
-    room = max(1, min(simulations // 2, _ENTRIES // actions, 500_000))
+    room = max(1, min(simulations // 2, _ENTRIES // actions, _NODES))
     slots = 1 << math.ceil(math.log2(2 * room))
     return Tree(
         np.zeros(slots, np.uint64),
@@ -92,7 +92,7 @@ def back_up(tree: Tree, trials: PairedTrials, caution: float) -> None:
                 gaps[node, action, 0] += 1
                 gaps[node, action, 1] += gap
                 gaps[node, action, 2] += gap * gap
-        rare = _rare(root, nodes[0, VISITS])
+        rare = _rare_gap(root, nodes[0, VISITS])
         best, bound = nodes[node, BASE], 0.0
         for action in range(actions):
             mean, error = _estimate(gaps[node, action, 0], gaps[node, action, 1], gaps[node, action, 2], rare)
@@ -114,7 +114,7 @@ def back_up(tree: Tree, trials: PairedTrials, caution: float) -> None:
 def settled(tree: Tree) -> bool:
     """Whether the root's best action is clear of every other."""
     gaps, best, visits = tree.gaps[0], tree.nodes[0, BEST], tree.nodes[0, VISITS]
-    rare = _rare(tree.root, visits)
+    rare = _rare_gap(tree.root, visits)
     lead, lead_error = _estimate(
         gaps[best, 0], gaps[best, 1], gaps[best, 2], rare * (best != tree.nodes[0, BASE])
     )
@@ -126,7 +126,7 @@ def settled(tree: Tree) -> bool:
 
 
 @compiled
-def _rare(root: np.ndarray, visits: int) -> float:
+def _rare_gap(root: np.ndarray, visits: int) -> float:
     """Information pays seldom but well, so one gap as large as the returns' own sd is always allowed for."""
     return root[1] / visits + (1e-9 * root[0]) ** 2
 

@@ -1,8 +1,8 @@
 """Monte Carlo search over hyper-states with root sampling, after BAMCP (Guez, Silver and Dayan, 2012).
 
 It differs in three ways, each of which cuts the simulations needed. Off the tree it follows `exploration_bonus`,
-which learns as it goes but never knows the world. A node's actions are played in the same worlds with the same
-luck. And a node leaves that policy only when the paired gap stands out from its noise.
+which learns as it goes but never knows the world. A node's actions are played in the same worlds with common
+random numbers. And a node leaves that policy only when the paired gap stands out from its noise.
 """
 
 import math
@@ -26,6 +26,7 @@ from metabelief.planners.control.search import search
 from metabelief.planners.decision import Options
 from metabelief.planners.finite.decision import FiniteDecision
 from metabelief.planners.scores.exploration_bonus import SCALE, ExplorationBonus
+from metabelief.planners.tree.lazy_world import workspace
 from metabelief.planners.tree.roots import Roots, gather, root
 from metabelief.planners.tree.search_tree import (
     BASE,
@@ -37,7 +38,7 @@ from metabelief.planners.tree.search_tree import (
     back_up,
     new_tree,
 )
-from metabelief.planners.tree.simulation import next_round, run_trials, workspace
+from metabelief.planners.tree.simulation import next_round, run_trials
 
 _SIMULATIONS = 400
 _SHARES = 6  # of a batch's tasks, for each core; searches differ in length, so fewer would leave one idle
@@ -137,8 +138,8 @@ class TreeSearch(ValuePlanner):
     ) -> None:
         """One task's search, a round at a time, so that it can watch the clock and share its trials out."""
         (urns, leaf, start), tree = root(roots, rules, task), new_tree(budget, rules.allowed.shape[1])
-        began, depth = time.perf_counter(), len(start.trust)
-        scratches = [workspace(urns, rules) for _ in range(helpers)]
+        began, depth = time.perf_counter(), len(leaf.decay)
+        scratches = [workspace(urns, rules, len(leaf.decay)) for _ in range(helpers)]
         while count := next_round(tree, start, budget):
             done = int(tree.progress[TRIALS])
             if self.seconds is not None and done:
@@ -162,7 +163,7 @@ def _search_each(
 ) -> None:
     for task in tasks:
         urns, leaf, start = root(roots, rules, task)
-        tree, scratch = new_tree(budget, rules.allowed.shape[1]), workspace(urns, rules)
+        tree, scratch = new_tree(budget, rules.allowed.shape[1]), workspace(urns, rules, len(leaf.decay))
         while next_round(tree, start, budget):
             first, count = tree.progress[TRIALS], next_round(tree, start, budget)
             back_up(tree, run_trials(urns, rules, leaf, start, tree, scratch, first, count), caution)
