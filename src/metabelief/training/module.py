@@ -162,11 +162,11 @@ class MetaTraining(LightningModule):
 
     def _validate(self) -> None:
         """Where the prior has real held-out tasks, keep the weights that do best on them."""
-        progress, validation_loss = self.progress, getattr(self.prior, "validation_loss", None)
-        if validation_loss is None or self.done * _CHECKS < progress.checks:
+        progress = self.progress
+        if not self.prior.overrides("validation_loss") or self.done * _CHECKS < progress.checks:
             return
         with torch.no_grad():
-            loss = self.trainer.strategy.broadcast(float(validation_loss(self.network)))
+            loss = self.trainer.strategy.broadcast(float(self.prior.validation_loss(self.network)))
         progress.checks += 1
         if loss < progress.best_loss:
             progress.best_loss, progress.best_check = loss, progress.checks

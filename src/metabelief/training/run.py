@@ -105,7 +105,7 @@ def _first_network(
     rng, start = generator(seed, "weights"), None if init is None else load(init)
     if start and name in (None, start.card["network"]["name"]):
         name, settings = start.card["network"]["name"], start.network.origin["settings"] | settings
-    name = name or getattr(prior, "network", prior.space.kind)
+    name = name or prior.network or prior.space.default_network
     catalog.check_name("network", name, catalog.names("network"))
     with isolated(rng):
         network = catalog.build("network", name, prior.space, **settings)
