@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.distributions import Distribution
 
 from metabelief.core.arrays import numbers
+from metabelief.core.outcomes.predictive import Predictive
 from metabelief.core.stored import Stored
 
 _GLOBAL_STREAM = threading.Lock()  # torch's distributions take no generator
@@ -59,6 +60,7 @@ class Head(nn.Module):
 
     centre: Tensor
     scale: Tensor
+    factors = 1  # how many terms `log_factors` gives
 
     def __init__(self, kind: Outcome) -> None:
         super().__init__()
@@ -82,6 +84,22 @@ class Head(nn.Module):
     def encode(self, values: Tensor, origin: Tensor | None = None) -> Tensor:
         """[..., width]"""
         return self.kind.encode(values, self.centre + self._offset(origin), self.scale)
+
+    def adopt(self, values: Tensor, origin: Tensor) -> Tensor:
+        """After `fit`, measure from `origin` those coordinates that it predicts much better, and flag them."""
+        return torch.zeros(self.kind.shape, dtype=torch.bool)
+
+    def log_factors(self, distribution: Distribution, values: Tensor) -> Tensor:
+        """[..., factors] terms that sum to `log_prob`, such as one for each coordinate."""
+        return distribution.log_prob(values)[..., None].float()
+
+    def widened(self, raw: Tensor, origin: Tensor | None, factor: Tensor) -> Distribution:
+        """The distribution made less sure, about as if each sd were multiplied by `factor`, [..., factors]."""
+        return self(raw, origin)
+
+    def mixed(self, distribution: Distribution, log_weight: Tensor) -> Distribution:
+        """The mixture over the last batch axis, whose weights are normalised."""
+        return Predictive(log_weight, distribution)
 
     def _offset(self, origin: Tensor | None) -> Tensor | float:
         return origin.float() if origin is not None and self.kind.shape else 0.0

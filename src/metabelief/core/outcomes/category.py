@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.distributions import Bernoulli, Categorical, Distribution
 
 from metabelief.core.arrays import indices, numbers
-from metabelief.core.outcomes.base import Outcome
+from metabelief.core.outcomes.base import Head, Outcome
 from metabelief.core.outcomes.distributions import Finite
 from metabelief.core.seeds import choose
 
@@ -44,6 +44,9 @@ class Category(Outcome):
     def encode(self, values: Tensor, centre: Tensor, scale: Tensor) -> Tensor:
         return F.one_hot(self._nearest(values), self.outputs).float()
 
+    def head(self) -> Head:
+        return ChanceHead(self)
+
     def _nearest(self, given: Tensor) -> Tensor:
         return (given[..., None] - given.new_tensor(self.values, dtype=torch.float64)).abs().argmin(-1)
 
@@ -70,6 +73,9 @@ class Label(Outcome):
     def encode(self, values: Tensor, centre: Tensor, scale: Tensor) -> Tensor:
         return F.one_hot(values.long(), self.size).float()
 
+    def head(self) -> Head:
+        return LabelHead(self)
+
 
 @dataclass(frozen=True)
 class Flag(Outcome):
@@ -90,3 +96,43 @@ class Flag(Outcome):
 
     def encode(self, values: Tensor, centre: Tensor, scale: Tensor) -> Tensor:
         return values[..., None].float()
+
+    def head(self) -> Head:
+        return ChanceHead(self)
+
+
+class ChanceHead(Head):
+    """Its outputs are logits."""
+
+    def logits(self, raw: Tensor, origin: Tensor | None) -> Tensor:
+        return raw
+
+    def forward(self, raw: Tensor, origin: Tensor | None = None) -> Distribution:
+        return self._of(self.logits(raw, origin))
+
+    def widened(self, raw: Tensor, origin: Tensor | None, factor: Tensor) -> Distribution:
+        return self._of(self.logits(raw, origin) / factor.sqrt())
+
+    def mixed(self, distribution: Any, log_weight: Tensor) -> Distribution:
+        weight = log_weight.double().exp()
+        if not distribution.probs.ndim > len(distribution.batch_shape):
+            return self._of((distribution.probs * weight).sum(-1, keepdim=True).logit(1e-15))
+        return self._of((distribution.probs * weight[..., None]).sum(-2).clamp(min=1e-300).log())
+
+    def _of(self, logits: Tensor) -> Distribution:
+        return self.kind.distribution(logits, self.centre, self.scale)
+
+
+class LabelHead(ChanceHead):
+    """A next state also has a logit for each offset from its origin, which states that behave alike share."""
+
+    def __init__(self, kind: Outcome) -> None:
+        super().__init__(kind)
+        self.outputs = 2 * kind.outputs
+
+    def logits(self, raw: Tensor, origin: Tensor | None) -> Tensor:
+        by_id, by_offset = raw.contiguous().chunk(2, -1)
+        if origin is None:
+            return by_id
+        offset = (torch.arange(by_id.shape[-1], device=raw.device) - origin[..., None]) % by_id.shape[-1]
+        return by_id + by_offset.gather(-1, offset.expand_as(by_id))

@@ -1,4 +1,4 @@
-"""A real reward that is normal about its mean."""
+"""A real reward. Closed forms take it to be normal about its mean; a network's head fits any shape."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, distributions
 
-from metabelief.core.outcomes.base import Outcome
+from metabelief.core.outcomes.base import Head, Outcome
+from metabelief.core.outcomes.real import RealHead
 
 LOG_SCALES = (-7.0, 4.0)  # the range of a predicted sd, in units of the outcome's sd under the prior
 
@@ -27,3 +28,6 @@ class Normal(Outcome):
     def draw(self, distribution: Any, rng: np.random.Generator) -> Tensor:
         noise = torch.as_tensor(rng.standard_normal(distribution.mean.shape))
         return distribution.mean + distribution.stddev * noise
+
+    def head(self) -> Head:
+        return RealHead(self)

@@ -8,8 +8,9 @@ from torch import Tensor
 from torch.distributions import Distribution, Independent
 
 from metabelief.core.arrays import vectors
-from metabelief.core.outcomes.base import Outcome
+from metabelief.core.outcomes.base import Head, Outcome
 from metabelief.core.outcomes.normal import Normal
+from metabelief.core.outcomes.real import RealHead
 
 
 @dataclass(frozen=True)
@@ -35,3 +36,6 @@ class RealVector(Outcome):
 
     def draw(self, distribution: Any, rng: np.random.Generator) -> Tensor:
         return Normal().draw(distribution, rng)
+
+    def head(self) -> Head:
+        return RealHead(self)

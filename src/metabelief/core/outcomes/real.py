@@ -1,0 +1,162 @@
+"""A mixture density head (Bishop 1994) for real numbers and vectors, with atoms and coupled coordinates.
+
+Each coordinate is a mixture of point masses and normals. As in PixelCNN++ (Salimans et al. 2017), the normals shift
+linearly with the residuals of earlier coordinates, so that one pass gives the density and the mean.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+from metabelief.core.once import once
+from metabelief.core.outcomes.base import Head, Outcome
+from metabelief.core.outcomes.real_mixture import RealMixture, smoothed
+from metabelief.core.outcomes.units import centre_and_spread, stretched
+
+_NORMALS = 3  # two about the origin, and one about the prior's median, for a state that is reset
+_ATOMS = 4
+_REPEATS, _SHARE = (
+    8,
+    5e-4,
+)  # a value is an atom if a sample holds it this often, and in this share of its rows
+_FLOOR = (
+    0.005  # the least sd, as a share of a typical change: below it a network's errors would pass for evidence
+)
+_COUPLED = 12  # the most coordinates that are coupled, as the outputs grow with their square
+_COUPLING_NOISE = (
+    3.0  # in floors: residuals finer than this are the network's error, and not worth coupling to
+)
+_OFF = -1e4  # the logit of an unused atom
+
+
+class RealHead(Head):
+    median: Tensor  # [coordinates], as are the next two
+    shift: Tensor  # the median change
+    floor: Tensor
+    unit: Tensor  # [coordinates, normals]
+    atoms: Tensor  # [coordinates, atoms]; NaN stands for the origin itself
+    bias: Tensor  # [coordinates, normals + atoms] of the logits
+    used: Tensor  # how many atoms any coordinate has
+
+    def __init__(self, kind: Outcome) -> None:
+        super().__init__(kind)
+        self.factors = size = math.prod(kind.shape)
+        self._columns = [_NORMALS + _ATOMS, _NORMALS, _NORMALS, size * (1 < size <= _COUPLED)]
+        self.outputs = size * sum(self._columns)
+        buffers = {
+            "median": torch.zeros(size, dtype=torch.float64),
+            "shift": torch.zeros(size),
+            "floor": torch.full((size,), _FLOOR),
+            "unit": torch.ones(size, _NORMALS),
+            "atoms": torch.zeros(size, _ATOMS, dtype=torch.float64),
+            "bias": torch.tensor([2.0, 0, -2] + [_OFF] * _ATOMS).repeat(size, 1),
+            "used": torch.tensor(0),
+        }
+        for name, value in buffers.items():
+            self.register_buffer(name, value)
+        self._second, self._third = torch.eye(_NORMALS)[1:]
+
+    def fit(self, values: Tensor, origin: Tensor | None = None) -> None:
+        super().fit(values, origin)
+        values = values.double().reshape(len(values), -1)
+        median, spread = centre_and_spread(values)
+        change = values - (median if origin is None else origin)
+        shift, unit = centre_and_spread(change)
+        self.median.copy_(median)
+        self.shift.copy_(shift)
+        self.floor.copy_(_FLOOR * unit)
+        self.unit.copy_(torch.stack([unit, unit, spread], -1))
+        self.bias[:, _NORMALS:] = _OFF
+        for column, (own, unchanged) in enumerate(zip(values.T, (change == 0).T, strict=True)):
+            found = _atoms(own, unchanged & (origin is not None))
+            self.atoms[column, : len(found)] = torch.tensor(found, dtype=torch.float64)
+            self.bias[column, _NORMALS : _NORMALS + len(found)] = 0
+        self.used.copy_((self.bias[:, _NORMALS:] == 0).sum(-1).max())
+
+    def adopt(self, values: Tensor, origin: Tensor) -> Tensor:
+        shift, unit = centre_and_spread(values - origin)
+        unit = unit.minimum((values - origin).abs().amax(0))
+        closer = (3 * unit < self.unit[:, 0]) & ~self.atoms.isnan().any(-1)
+        self.shift[closer] = shift[closer].float()
+        self.unit[closer, :2] = unit.float().maximum(10 * self.floor)[closer, None]
+        return closer
+
+    def forward(self, raw: Tensor, origin: Tensor | None = None) -> RealMixture:
+        # Each sum starts from `raw`, whose layout in memory the result keeps: rows innermost is several times faster.
+        logits, loc, log_sd, coupling = raw.unflatten(-1, (self.factors, -1)).split(self._columns, -1)
+        start, used, parts = (
+            self.median if origin is None else origin,
+            int(self.used),
+            _NORMALS + int(self.used),
+        )
+        logits = logits[..., :parts] + self.bias[:, :parts]
+        loc = loc.addcmul(loc[..., :1], self._second.to(raw.device))
+        loc = stretched(loc) * self.unit + self.shift[:, None]
+        if origin is not None:
+            loc = loc.addcmul((self.median - origin).float()[..., None], self._third.to(raw.device))
+        atoms = self.atoms[:, :used]
+        if origin is not None and used:
+            atoms = atoms.where(~atoms.isnan(), origin[..., None])
+        return _Predicted(self, start, logits, loc, atoms, log_sd, coupling)
+
+    def widened(self, raw: Tensor, origin: Tensor | None, factor: Tensor) -> Distribution:
+        sharp, factor = self(raw, origin), factor[..., None]
+        logits = sharp.log_weight / factor.sqrt()
+        return sharp.replaced(logits=logits.where(sharp.logits > _OFF / 2, _OFF), scale=sharp.scale * factor)
+
+    def log_factors(self, distribution: RealMixture, values: Tensor) -> Tensor:  # type: ignore[override]
+        return distribution.conditionals(values)
+
+    def mixed(self, distribution: RealMixture, log_weight: Tensor) -> Distribution:  # type: ignore[override]
+        return smoothed(distribution, log_weight)
+
+    def draw(self, distribution: Distribution, rng: np.random.Generator) -> Tensor:
+        if not isinstance(distribution, RealMixture):
+            return super().draw(distribution, rng)
+        shape = distribution.loc.shape[:-1]
+        uniform, normal = rng.random(shape, np.float32), rng.standard_normal(shape, np.float32)
+        return distribution.quantile(torch.from_numpy(uniform), torch.from_numpy(normal))
+
+
+class _Predicted(RealMixture):
+    """Leaves its spread unworked until it is asked for, as planners mostly ask for the mean."""
+
+    def __init__(
+        self,
+        head: RealHead,
+        origin: Tensor,
+        logits: Tensor,
+        loc: Tensor,
+        atoms: Tensor,
+        log_sd: Tensor,
+        raw: Tensor,
+    ) -> None:
+        super().__init__(origin, logits, loc, atoms, vector=bool(head.kind.shape))
+        self._head, self._log_sd, self._raw = head, log_sd, raw
+
+    @once
+    def coupling(self) -> Tensor | None:  # type: ignore[override]
+        unit = self._head.unit[:, 0]
+        return self._raw * (unit[:, None] / unit).tril(-1) if self._raw.shape[-1] else None
+
+    @once
+    def scale(self) -> Tensor:  # type: ignore[override]
+        head = self._head
+        scale = self._log_sd.clamp(-12, 12).exp() * (head.unit / 2) + head.floor[:, None]
+        if self.coupling is None:
+            return scale
+        noise = (self.coupling * (_COUPLING_NOISE * head.floor)).square().sum(-1, keepdim=True)
+        return (scale.square() + noise).sqrt()
+
+
+def _atoms(values: Tensor, unchanged: Tensor) -> list[float]:
+    """The commonest exact repeats in one coordinate. NaN stands for no change, where that is common elsewhere."""
+    enough = max(_REPEATS, _SHARE * len(values))
+    distinct, counts = values.unique(return_counts=True)
+    order = counts.argsort(descending=True, stable=True)[:_ATOMS]
+    found = distinct[order[counts[order] >= enough]]
+    stays = (unchanged & ~torch.isin(values, found)).sum() >= enough
+    return ([math.nan] * bool(stays) + found.tolist())[:_ATOMS]

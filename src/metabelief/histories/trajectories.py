@@ -1,0 +1,103 @@
+"""Trajectories of any prior, with each task's own parameters. Behaviour sees what happened, and never the task."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from metabelief.core.history import History
+from metabelief.core.parts import Ids, Part
+from metabelief.core.seeds import choose
+from metabelief.core.tabular import Tabular
+from metabelief.priors.base import Prior, Tasks, calling, take
+
+_ANYWHERE = 0.6  # the share of tasks whose episodes start from `sample_states`
+_JUMP = 0.04  # the chance, at each step, that such a task starts another
+
+
+@dataclass(frozen=True)
+class Trajectories:
+    rows: History  # [tasks, steps], without padding: where an episode ends, the next begins
+    parameters: Tensor  # [tasks, steps + 1, parameters] before each step, and after the last
+
+    def __getitem__(self, tasks: Any) -> Self:
+        return type(self)(self.rows[tasks], self.parameters[tasks])
+
+
+def sample_trajectories(
+    prior: Prior, size: int, steps: int, rng: np.random.Generator, *, anywhere: bool = True
+) -> Trajectories:
+    """Random play of many styles. Without `anywhere`, episodes start and end only as the problem says."""
+    space, problem = prior.space, prior.problem()
+    with calling(prior, "sample_tasks"):
+        tasks = prior.sample_tasks(size, rng)
+    roams = (rng.random(size) < _ANYWHERE) & (anywhere and prior.overrides("sample_states"))
+    behaviour, drifts = _Behaviour(prior, size, rng), prior.overrides("drift")
+    state = _restarted(prior, tasks, space.state.zeros(size).numpy(), np.ones(size, bool), roams, rng)
+    columns, parameters = [], [prior.flatten(tasks)]
+    for step in range(1, steps + 1):
+        action = behaviour(state)
+        outcome = prior.advance(tasks, state, action, rng)
+        columns.append((state, action, *outcome))
+        if drifts:
+            with calling(prior, "drift"):
+                tasks = prior.drift(tasks, rng)
+            parameters.append(prior.flatten(tasks))
+        over = outcome.terminated | behaviour.stuck(outcome.next_state) | (roams & (rng.random(size) < _JUMP))
+        over |= step % (problem.episode or problem.horizon) == 0
+        state = _restarted(prior, tasks, outcome.next_state, over, roams, rng)
+    state, action, *outcomes = (np.concatenate(column) for column in zip(*columns, strict=True))
+    rows = space.rows(state, action, outcomes)[torch.arange(size * steps).view(steps, size).T, 0]  # type: ignore[arg-type]
+    return Trajectories(rows, torch.from_numpy(np.stack(parameters, 1)).expand(-1, steps + 1, -1))
+
+
+def _restarted(
+    prior: Prior,
+    tasks: Tasks,
+    state: np.ndarray,
+    over: np.ndarray,
+    roams: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    state = state.copy()
+    for anywhere in (False, True):
+        if len(chosen := np.flatnonzero(over & (roams == anywhere))):
+            state[chosen] = prior.start(take(tasks, chosen), rng, anywhere=anywhere)
+    return state
+
+
+class _Behaviour:
+    """Noise with each task's own strength and persistence, plus for some a linear feedback on the state.
+
+    Vector actions pass through tanh, so that they crowd the bounds, as planners' do, and yet never repeat exactly.
+    """
+
+    def __init__(self, prior: Prior, size: int, rng: np.random.Generator) -> None:
+        space = prior.space
+        self._state, self._action, self._rng = space.state, space.action, rng
+        self._allowed = space.playable(prior.problem()) if isinstance(space, Tabular) else None
+        width = space.action.shape[0] if space.action.shape else max(space.action.width, 1)
+        self._persistence = np.where(rng.random((size, 1)) < 0.4, 0, 1 - 10 ** rng.uniform(-2, 0, (size, 1)))
+        self._strength = 10 ** rng.uniform(-0.7, 0.5, (size, 1))
+        self._noise, self._taste = rng.standard_normal((2, size, width))
+        self._taste *= rng.uniform(0, 3, (size, 1)) * (not space.action.shape)
+        self._gain = rng.standard_normal((size, space.state.width, width)) * (rng.random((size, 1, 1)) < 0.3)
+
+    def __call__(self, state: np.ndarray) -> np.ndarray:
+        fresh = np.sqrt(1 - self._persistence**2) * self._rng.standard_normal(self._noise.shape)
+        self._noise = self._persistence * self._noise + fresh
+        features = np.arcsinh(self._state.encode(torch.from_numpy(state)).numpy())
+        feedback = np.tanh(np.einsum("ts,tsa->ta", features, self._gain)) * 2
+        return self._actions(self._action, state, self._strength * self._noise + feedback + self._taste)
+
+    def stuck(self, state: np.ndarray) -> np.ndarray:
+        """Flags on terminal states."""
+        return np.zeros(len(state), bool) if self._allowed is None else ~self._allowed[state].any(-1)
+
+    def _actions(self, part: Part, state: np.ndarray, score: np.ndarray) -> np.ndarray:
+        if not isinstance(part, Ids):
+            return part.from_unit((np.tanh(score.clip(-5, 5)) + 1) / 2)  # type: ignore[attr-defined]
+        chances = np.exp(score - score.max(-1, keepdims=True)) + 1e-9
+        return choose(chances if self._allowed is None else chances * self._allowed[state], self._rng)
