@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box
+from scipy.stats import norm
 
 import metabelief as mb
 from metabelief.priors.particles import particle_belief
@@ -116,3 +118,67 @@ def test_labels_narrow_down_a_threshold():
     belief = particle_belief(Threshold()).update(action=[0.2, 0.6], reward=[0, 1])
     chances = belief.predict(action=[0.1, 0.3, 0.7]).reward.probs[:, 1]
     np.testing.assert_allclose(chances, [0, 0.25, 1], atol=4 * np.sqrt(0.25 * 0.75 / 512))
+
+
+class Gain(mb.Prior):
+    """`unknown_gain`, as a user would write it."""
+
+    space = mb.Space(state=Box(-np.inf, np.inf, (1,)), action=Box(-3, 3, (1,)), reward=None)
+
+    def sample_tasks(self, n, rng):
+        return {"gain": rng.standard_normal((n, 1))}
+
+    def reset(self, tasks, rng):
+        return np.zeros_like(tasks["gain"])
+
+    def step(self, tasks, state, action, rng):
+        return None, rng.normal(state + tasks["gain"] * action, 0.5)
+
+    def log_likelihood(self, tasks, state, action, reward, next_state):
+        return norm.logpdf(next_state, state + tasks["gain"] * action, 0.5)[:, 0]
+
+
+def test_any_prior_with_a_log_likelihood_gets_particles():
+    seen = {"state": [[3], [2]], "action": [[1], [-0.5]], "reward": [0, 0], "next_state": [[2], [2.9]]}
+    asked = {"state": [[1], [0]], "action": [[2], [-3]]}
+    exact = mb.prior("unknown_gain").exact_belief().update(**seen).predict(**asked).next_state
+    found = particle_belief(Gain()).update(**seen).predict(**asked).next_state
+    assert ((found.mean - exact.mean).abs() < 4 * exact.stddev / 512**0.5).all()
+    assert found.stddev.numpy() == pytest.approx(exact.stddev.numpy(), rel=4 / 1024**0.5)
+    assert found.log_prob(exact.mean).numpy() == pytest.approx(exact.log_prob(exact.mean).numpy(), abs=0.2)
+
+
+def test_a_finite_prior_with_a_log_likelihood_gets_the_finite_form():
+    prior = mb.prior("machine_wear", levels=6)
+    seen = {"state": [0], "action": [0], "reward": [1], "next_state": [2]}
+    exact, found = (
+        belief.update(**seen).mean_world().transitions
+        for belief in (prior.exact_belief(), particle_belief(prior))
+    )
+    assert found.numpy() == pytest.approx(exact.numpy(), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "cause"),
+    [
+        (lambda *rows: np.zeros((5, 1)), "one number a task"),
+        (lambda _, tasks, *rows: np.log(tasks["gain"][:, 0]), "NaN"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_a_faulty_likelihood_is_named(likelihood, cause):
+    prior = type("Faulty", (Gain,), {"log_likelihood": likelihood})()
+    with pytest.raises(ValueError, match=f"Faulty.log_likelihood.*{cause}"):
+        particle_belief(prior).update(state=[[0]], action=[[1]], next_state=[[1]])
+
+
+def test_a_sum_over_features_weighs_as_its_pulls_do():
+    rows = {"context": np.full((4, 5), 0.3), "action": [1] * 4, "reward": [0.2, 0.9, 0.4, 0.5]}
+    belief = particle_belief("linear_bandit", particles=100)
+    summed = belief.update(context=rows["context"][:1], action=[1], reward=[2.0], count=[4])
+    torch.testing.assert_close(summed.log_weight, belief.update(**rows).log_weight)
+
+
+def test_a_prior_that_drifts_is_refused():
+    with pytest.raises(ValueError, match="drifts"):
+        particle_belief("drifting_bandit")

@@ -1,4 +1,4 @@
-"""Exact posteriors by Gauss–Legendre quadrature over a task's shared parameters."""
+"""Exact posteriors by quadrature over a task's shared parameters."""
 
 from collections.abc import Callable
 
@@ -17,6 +17,16 @@ def unit_rule(nodes: int) -> tuple[np.ndarray, np.ndarray]:
     """Points and weights that integrate over (0, 1)."""
     points, weights = roots_legendre(nodes)
     return (points + 1) / 2, weights / 2
+
+
+def midpoints(nodes: int) -> np.ndarray:
+    """Points that integrate over (0, 1) with equal weights. They suit a narrow peak that may lie anywhere."""
+    return (np.arange(nodes) + 0.5) / nodes
+
+
+def grid(*axes: np.ndarray) -> np.ndarray:
+    """[points, axes] every combination."""
+    return np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, len(axes))
 
 
 def shared_beta(space: Tabular, tasks: int | None, shapes: Shapes) -> ConjugateBelief:

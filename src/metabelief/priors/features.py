@@ -60,6 +60,15 @@ class FeaturePrior(Prior):
     def reset(self, tasks: Tasks, rng: np.random.Generator) -> np.ndarray:
         return self.sample_contexts((count(tasks),), rng)
 
+    def log_likelihood(
+        self, tasks: Tasks, state: np.ndarray, action: np.ndarray, reward: np.ndarray, next_state: np.ndarray
+    ) -> np.ndarray:
+        mean = self.mean_reward(tasks, state[:, None], action[:, None])
+        if self.space.classes:
+            return np.log(mean[np.arange(len(mean)), 0, reward.astype(int)])
+        sd = self.noise(tasks, mean)
+        return -(((reward[:, None] - mean) / sd) ** 2 / 2 + np.log(sd * np.sqrt(2 * np.pi)))[:, 0]
+
     def check_likelihood(self, tasks: Tasks, rng: np.random.Generator) -> None:
         space, shape = self.space, (count(tasks), _QUERIES)
         state = _shaped("sample_contexts", self.sample_contexts(shape, rng), (*shape, space.contexts))

@@ -6,16 +6,22 @@ from typing import Any
 import numpy as np
 import torch
 
-from metabelief.beliefs.base import Belief, batch_size
-from metabelief.beliefs.particle_curves import CurveParticles
-from metabelief.beliefs.particles import ParticleBelief
+from metabelief.beliefs.base import Belief
+from metabelief.beliefs.particles.belief import ParticleBelief
+from metabelief.beliefs.particles.features import FeatureParticles
+from metabelief.beliefs.particles.finite import Cloud, FiniteParticles
 from metabelief.core.arrays import whole
+from metabelief.core.history import Step
 from metabelief.core.limits import LIMITS, check_limit
 from metabelief.core.seeds import Seed, generator
+from metabelief.core.tabular import Tabular
+from metabelief.core.worlds import Worlds
 from metabelief.priors.base import Prior, Tasks, take
 from metabelief.priors.base import prior as named
 from metabelief.priors.features import FeaturePrior
+from metabelief.priors.simulators.base import simulators
 from metabelief.priors.tabular import TabularPrior
+from metabelief.priors.worlds import PriorWorlds
 
 _DEFAULT = 8192
 
@@ -36,25 +42,63 @@ def particle_belief(
     source, rng = named(prior).resized(**sizes), generator(seed, "particles")
     if particles is not None:
         check_limit("particles", whole("particles", particles))
-    if isinstance(source, FeaturePrior):
-        return _curves(source, tasks, particles or _DEFAULT, rng)
-    if not isinstance(source, TabularPrior):
-        raise _no_likelihood(source, "subclass metabelief.TabularPrior and write `worlds`")
+    if not source.overrides("log_likelihood"):
+        raise _no_likelihood(
+            source, "write `log_likelihood`, or subclass metabelief.TabularPrior and write `worlds`"
+        )
+    if source.overrides("drift"):
+        raise ValueError(
+            f"{source.name} drifts, and particles stay fixed: use a learned belief, or an exact one"
+        )
     space = source.space
-    entries = space.inputs * space.branching * len(space.values)
-    particles = particles or max(min(_DEFAULT, LIMITS["table entries"] // (2 * entries)), 1)
-    check_limit("world entries", 3 * particles * entries, "Use fewer particles.")
-    return ParticleBelief.over(source.worlds(source.sample_tasks(particles, rng)), tasks)
+    if isinstance(space, Tabular) and (isinstance(source, TabularPrior) or not space.real):
+        entries = space.inputs * space.branching * len(space.values)
+        particles = particles or max(min(_DEFAULT, LIMITS["table entries"] // (2 * entries)), 1)
+        check_limit("world entries", 3 * particles * entries, "Use fewer particles.")
+        cloud = PriorWorlds.of(source, source.sample_tasks(particles, rng))
+        tables = (
+            source.worlds(cloud.table.tasks) if isinstance(source, TabularPrior) else enumerated_worlds(cloud)
+        )
+        return FiniteParticles.start(Cloud(cloud, tables), tasks)
+    drawn = source.sample_tasks(particles or _DEFAULT, rng)
+    if isinstance(source, FeaturePrior):
+        return _over_features(source, drawn, tasks, rng)
+    return ParticleBelief.over(simulators(source, drawn), tasks)
 
 
-def _curves(prior: FeaturePrior, tasks: int | None, particles: int, rng: np.random.Generator) -> Belief:
+def enumerated_worlds(worlds: PriorWorlds) -> Worlds:
+    """[worlds] the tables of a prior with finitely many outcomes, from its likelihood of each."""
+    space = worlds.space
+    reward, next_state = torch.broadcast_tensors(
+        space.payoff[..., None] + space.values, space.successor[..., None]
+    )
+    action = torch.arange(space.actions).view(-1, 1, 1).expand_as(reward[0]).flatten()
+    each = [
+        worlds.log_prob(
+            torch.tensor(state),
+            action,
+            Step(reward[state].flatten(), next_state[state].flatten().clamp(min=0), 0),
+        )
+        for state in range(space.states)
+    ]
+    joint = torch.stack(each, 1).exp().view(-1, *reward.shape) * (next_state >= 0)
+    total = joint.sum((-2, -1))[..., None]
+    if not torch.allclose(total, torch.ones_like(total), atol=1e-4):
+        raise ValueError(
+            f"{worlds.prior.name}.log_likelihood: the chances of an input's outcomes must sum to 1, "
+            f"but sum to {total.flatten()[(total - 1).abs().argmax()]:.4g}"
+        )
+    return Worlds(space, joint.sum(-1) / total, joint.sum(-2) / total)
+
+
+def _over_features(prior: FeaturePrior, drawn: Tasks, tasks: int | None, rng: np.random.Generator) -> Belief:
     if type(prior).observe is not FeaturePrior.observe:
         raise _no_likelihood(prior, "state a normal `noise` in place of `observe`")
-    size = batch_size(tasks)
-    check_limit("world entries", size * particles, "Use fewer particles or tasks.")
-    even = torch.zeros(particles, dtype=torch.float64).log_softmax(0).expand(size, -1)
-    evaluate = partial(_evaluate, prior, prior.sample_tasks(particles, rng))
-    return CurveParticles(prior.space, tasks, evaluate, even, prior.space.empty_history(size))
+    first, shape = take(drawn, [0]), (1, 1)
+    _evaluate(
+        prior, first, np.array([0]), prior.sample_contexts(shape, rng), prior.sample_inputs(first, shape, rng)
+    )
+    return FeatureParticles(PriorWorlds.of(prior, drawn), tasks, partial(_evaluate, prior, drawn))
 
 
 def _evaluate(

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 
 import numpy as np
+from torch.distributions import Normal
 
 from metabelief.core.history import Step
 from metabelief.core.seeds import choose
@@ -29,6 +30,19 @@ class TabularPrior(Prior):
         self, tasks: Tasks, state: np.ndarray, action: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         return step_worlds(self.worlds(tasks), state, action, rng)
+
+    def log_likelihood(
+        self, tasks: Tasks, state: np.ndarray, action: np.ndarray, reward: np.ndarray, next_state: np.ndarray
+    ) -> np.ndarray:
+        space, worlds, place = self.space, self.worlds(tasks), (np.arange(len(state)), state, action)
+        rows = space.rows(state, action, Step(reward, next_state, np.zeros(len(state))))
+        transition, unknown = space.split(rows)
+        rewards = worlds.rewards[place]
+        if space.real:
+            of_reward = Normal(*rewards.T).log_prob(unknown[:, 0])
+        else:
+            of_reward = (rewards * space.count_values(rows, unknown)[:, 0]).sum(-1).log()
+        return (worlds.transitions[place].gather(1, transition)[:, 0].log() + of_reward).numpy()
 
     def step_by_likelihood(
         self, tasks: Tasks, state: np.ndarray, action: np.ndarray, rng: np.random.Generator

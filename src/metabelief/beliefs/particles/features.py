@@ -1,21 +1,20 @@
-"""Importance sampling from a prior over functions. It suits priors with a few unknown parameters."""
+"""The particle belief over a function, in the form that the planners of feature spaces read."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from metabelief.beliefs.families import ABSENT
 from metabelief.beliefs.features import FeatureBelief, Inputs
-from metabelief.beliefs.marginals import Labels, Marginals
-from metabelief.beliefs.particles import even_quantiles, matching_strength, pick
-from metabelief.core.features import Features
+from metabelief.beliefs.marginals import LOG_ROOT_TAU, Labels, Marginals
+from metabelief.beliefs.particles.belief import ParticleBelief, even_quantiles, pick
+from metabelief.beliefs.particles.finite import matching_strength
+from metabelief.beliefs.simulators import Simulators
 from metabelief.core.history import History
 from metabelief.core.limits import check_limit
-from metabelief.core.once import once
 
 # (particles [n], state [n, queries, contexts], action [n, queries, inputs]) -> (mean reward, noise sd)
 Evaluate = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -24,26 +23,14 @@ _KEPT = 512  # the resample that predictions come from
 _CHUNK = 2**18  # (particle, query) pairs in one call of the prior
 
 
-@dataclass(frozen=True, eq=False)
-class CurveParticles(FeatureBelief):
-    """A weight for each drawn task. Noise is normal, so no outcome is left without a particle."""
+class FeatureParticles(FeatureBelief, ParticleBelief):
+    """Each particle gives a mean and a normal noise, or class chances. It suits priors with a few unknowns."""
 
-    space: Features
-    tasks: int | None
-    evaluate: Evaluate
-    log_weight: Tensor  # [size, particles], normalised
-    history: History
+    def __init__(self, particles: Simulators, tasks: int | None, evaluate: Evaluate) -> None:
+        super().__init__(particles, tasks, torch.zeros(particles.shape, dtype=torch.float64).log_softmax(0))
+        self.evaluate, self.history = evaluate, self.space.empty_history(self.size)
 
     @property
-    def effective_particles(self) -> Tensor:
-        """[*batch] the effective sample size. Below a few dozen, the belief is only a rough guide."""
-        return self._public(self._effective)
-
-    @once
-    def _effective(self) -> Tensor:
-        return 1 / (2 * self.log_weight).exp().sum(-1)
-
-    @once
     def _kept(self) -> Tensor:
         return pick(self.log_weight.exp(), even_quantiles(self.size, _KEPT))
 
@@ -64,24 +51,26 @@ class CurveParticles(FeatureBelief):
         return mean.unflatten(0, particle.shape), noise.unflatten(0, particle.shape)
 
     def absorb(self, history: History) -> Self:
-        every, total = torch.arange(self.log_weight.shape[1]).expand(self.size, -1), self.log_weight
-        for row in range(history.rows):
-            seen = history[:, row : row + 1]
-            mean, noise = (part[:, :, 0] for part in self._at(every, seen.state, seen.action))
-            if self.space.classes:
-                fit = mean.take_along_dim(seen.reward.long()[..., None], -1)[..., 0].clamp(min=ABSENT).log()
-            else:
-                miss = (seen.reward / seen.count.clamp(min=1) - mean) / noise
-                fit = -(seen.count * miss**2).clamp(max=1e300) / 2 - noise.log()
-            total = (total + fit * (seen.count > 0)).log_softmax(-1)
-        return replace(self, log_weight=total, history=self.history.extend(history))
+        after = super().absorb(history)  # type: ignore[safe-super]
+        after.history = self.history.extend(history)
+        return after
+
+    def _log_likelihood(self, seen: History) -> Tensor:
+        """The mean of n outcomes has n times the squared error of one."""
+        pulls = seen.count.clamp(min=1)
+        fit = super()._log_likelihood(replace(seen, reward=seen.reward / pulls, count=seen.count / pulls))
+        if (pulls == 1).all():
+            return fit
+        every = torch.arange(self.particles.shape[0]).expand(len(pulls), -1)
+        peak = -self._at(every, seen.state, seen.action)[1].log().mT - LOG_ROOT_TAU
+        return peak + pulls[..., None] * (fit - peak)
 
     def marginals(self, state: Tensor, action: Tensor) -> Marginals:
         if self.space.classes:
             return super().marginals(state, action)
         mean, noise = (part.mT for part in self._at(self._kept, state, action))
         # A cloud that has shrunk to one particle is no surer than that many outcomes at one point would be.
-        blur = 1 / (self._effective * (1 + self.history.count.sum(-1)).sqrt())
+        blur = 1 / (self.effective_particles * (1 + self.history.count.sum(-1)).sqrt())
         return Marginals(torch.full_like(mean, -np.log(_KEPT)), mean, noise * blur[:, None, None], noise)
 
     def labels(self, state: Tensor, action: Tensor) -> Labels:
@@ -91,7 +80,8 @@ class CurveParticles(FeatureBelief):
         return Labels((chances.mean(0) * matching_strength(chances)).clamp(min=1e-9))
 
     def correlation(self, first: Inputs, second: Inputs) -> Tensor:
-        means = (self._at(self._kept, *inputs)[0] for inputs in (first, second))
+        kept = self._kept
+        means = (self._at(kept, *inputs)[0] for inputs in (first, second))
         one, other = (torch.nn.functional.normalize(mean - mean.mean(1, True), dim=1) for mean in means)
         return one.mT @ other
 
@@ -100,4 +90,6 @@ class CurveParticles(FeatureBelief):
         return self._at(drawn, state, action)[0]
 
     def _select(self, index: Tensor, tasks: int | None) -> Self:
-        return replace(self, tasks=tasks, log_weight=self.log_weight[index], history=self.history[index])
+        chosen = super()._select(index, tasks)  # type: ignore[safe-super]
+        chosen.history = self.history[index]
+        return chosen

@@ -1,4 +1,4 @@
-"""Importance sampling from the prior, with a way out when the data outgrow the particles.
+"""The particle belief over a bandit or an MDP: likelihoods from tables, and a rescue when the data outgrow it.
 
 A fixed cloud of worlds is weighted by the likelihood. Alone, it ends on one world that the data contradict
 more with every step. So conjugate components run beside it, with the prior weight of a few particles: one
@@ -13,10 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metabelief.beliefs.base import batch_size
+from metabelief.beliefs.base import Belief, batch_size
 from metabelief.beliefs.families import ABSENT, CERTAIN, Dirichlet, Family, NormalInverseGamma
 from metabelief.beliefs.mixture import Conjugate, Mixture
+from metabelief.beliefs.particles.belief import ParticleBelief, even_quantiles, pick
 from metabelief.beliefs.pooled import PooledBelief
+from metabelief.beliefs.simulators import Simulators
 from metabelief.beliefs.tabular import Forecast
 from metabelief.core.limits import check_limit
 from metabelief.core.once import once
@@ -25,6 +27,9 @@ from metabelief.core.worlds import Worlds
 
 _BLURS = (10.0, 300.0, 10_000.0)  # how many observations of an input a blurred particle is worth
 _MATCHED_WORTH, _BLURRED_WORTH = 16.0, 0.05  # prior weights, in particles
+_LAST_RESORT = (
+    1e-200  # scales those weights in a quadrature, where they serve only data that no node can produce
+)
 _ENOUGH = 30  # effective particles, past which those weights fall off
 _DOUBT = 1e-4  # the pseudo-count that a blurred particle gives to an outcome it rules out
 _QUANTILES = 256  # of a real reward, in a forecast
@@ -91,10 +96,11 @@ class _Normals:
 
 
 class Cloud:
-    """[particles] draws from a prior, shared by every task and every later belief."""
+    """[particles] tasks, as simulators and as tables, shared by every task and every later belief."""
 
-    def __init__(self, worlds: Worlds) -> None:
-        space, worlds = worlds.space, worlds[_main_order(worlds)]
+    def __init__(self, particles: Simulators, worlds: Worlds, *, rescue: bool = True) -> None:
+        order, self._rescue = _main_order(worlds), 1.0 if rescue else _LAST_RESORT
+        space, worlds, self.particles = worlds.space, worlds[order], particles[order]
         self.worlds, self.size = worlds, len(worlds.transitions)
         transitions, rewards = (part.flatten(1, 2) for part in (worlds.transitions, worlds.rewards))
         if space.real and not (rewards[..., 1] > 0).all():
@@ -139,23 +145,31 @@ class Cloud:
         unseen = self.worlds.space.empty_statistics(len(sharp))
         need = 1 / (1 + (_ENOUGH * sharp.softmax(-1).square().sum(-1, keepdim=True)) ** -2)
         worth = sharp.new_tensor([_MATCHED_WORTH, *[_BLURRED_WORTH] * len(_BLURS)])
-        blurred = Mixture((worth * need).log(), distributions[0], distributions[1], unseen)
+        blurred = Mixture((self._rescue * worth * need).log(), distributions[0], distributions[1], unseen)
         log_weight = torch.cat([sharp, blurred.log_joint(statistics)], -1).log_softmax(-1)
         return log_weight[:, : self.size], replace(
             blurred, log_weight=log_weight[:, self.size :], statistics=statistics
         )
 
 
-class ParticleBelief(PooledBelief):
-    """A posterior that needs only draws from the prior and their likelihood."""
+class FiniteParticles(PooledBelief, ParticleBelief):
+    """The weights come from the sufficient statistics, so their cost does not grow with the history."""
 
     def __init__(self, cloud: Cloud, tasks: int | None, statistics: Statistics) -> None:
         self.space, self.cloud, self.tasks, self._statistics = cloud.worlds.space, cloud, tasks, statistics
+        self.particles = cloud.particles
 
     @classmethod
-    def over(cls, worlds: Worlds, tasks: int | None) -> Self:
-        """The belief before any observation, given [particles] draws from the prior."""
-        return cls(Cloud(worlds), tasks, worlds.space.empty_statistics(batch_size(tasks)))
+    def start(cls, cloud: Cloud, tasks: int | None) -> Self:
+        """The belief before any observation."""
+        return cls(cloud, tasks, cloud.worlds.space.empty_statistics(batch_size(tasks)))
+
+    @property
+    def log_weight(self) -> Tensor:
+        return self.cloud.log_likelihood(self._statistics).log_softmax(-1)
+
+    def _for_rollout(self, rng: np.random.Generator) -> Belief:
+        return self  # a drawn particle would leave out the conjugate components
 
     @property
     def statistics(self) -> Statistics:
@@ -277,13 +291,3 @@ def _main_order(worlds: Worlds) -> Tensor:
     for _ in range(4):
         score = table @ (torch.nn.functional.normalize(score, dim=0) @ table)
     return score.argsort()
-
-
-def even_quantiles(tasks: int, number: int) -> Tensor:
-    return (torch.arange(number).expand(tasks, -1) + 0.5) / number
-
-
-def pick(weight: Tensor, quantile: Tensor) -> Tensor:
-    """[tasks, draws] the particle at each quantile of its task's weights."""
-    edges = weight.cumsum(-1)
-    return torch.searchsorted(edges, quantile * edges[:, -1:], right=True).clamp(max=weight.shape[1] - 1)

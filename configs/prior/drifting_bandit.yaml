@@ -1,0 +1,2 @@
+_target_: metabelief.priors.simulators.drifting_bandit.DriftingBandit
+_about_: Bernoulli arms whose rates drift

@@ -1,0 +1,1 @@
+"""Priors with vector states, drift, or only a simulator."""
