@@ -14,10 +14,11 @@ from metabelief.histories.behaviours import Behaviours
 from metabelief.histories.sampler import Sampler
 
 PRIORS = [name for name in catalog.names("prior") if mb.prior(name).space.kind == "tabular"]
+PRIORS.remove("drifting_bandit")  # there the order of a history matters
 POOLED = [("exact", name) for name in PRIORS if mb.prior(name).has_exact_belief]
 POOLED += [("learned", name) for name in PRIORS if name in catalog.shipped_models()]
 POOLED += [("particles", "hierarchical_mdp"), ("particles", "gaussian_bandit")]
-EVERY = [*POOLED, ("causal", "hierarchical_bandit")]
+EVERY = [*POOLED, ("causal", "hierarchical_bandit"), ("exact", "drifting_bandit")]
 CLOSE = {"atol": 2e-5, "rtol": 1e-4}  # networks work in float32
 
 
