@@ -63,6 +63,8 @@ def finish(settings: Command, result: "Result") -> None:
     from metabelief.evaluation.report import write_together
 
     write_together(settings.out, result.files() | {"config.yaml": resolved(settings)})
+    if result.report.verdict:
+        print(_plain(result.report.verdict).plain)
     show(result.summary)
     print(f"Report: {settings.out / 'report.html'}")
     log(settings, result.metrics)

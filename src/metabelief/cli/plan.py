@@ -48,8 +48,6 @@ def run(settings: Settings) -> None:
     result = _replay(settings, settings.data.path) if settings.data.path else _simulate(settings)
     if settings.data.path:
         print(result.metrics["about"])
-    if "chosen" in result.metrics:
-        print(f"auto chose {result.metrics['chosen']}")
     finish(settings, result)
 
 

@@ -1,21 +1,22 @@
 """Run a planner on tasks drawn from a prior, or on a fixed domain, and score it."""
 
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from metabelief.beliefs.base import Belief
-from metabelief.beliefs.features import FeatureBelief
-from metabelief.beliefs.tabular import TabularBelief
 from metabelief.core import catalog
 from metabelief.core.arrays import whole
 from metabelief.core.limits import check_limit
 from metabelief.core.problem import Problem
+from metabelief.core.tabular import Tabular
+from metabelief.core.worlds import Worlds
 from metabelief.evaluation.plan_report import plan_result
-from metabelief.evaluation.play import play_tables
-from metabelief.evaluation.play_features import play_features
-from metabelief.evaluation.report import Result
+from metabelief.evaluation.play import play
+from metabelief.evaluation.report import Result, short_name
 from metabelief.evaluation.subjects import prior_of, starting_belief
 from metabelief.model.folder import load
 from metabelief.model.model import Model
@@ -23,6 +24,7 @@ from metabelief.planners import base as planners
 from metabelief.priors import base as priors
 from metabelief.priors import domains
 from metabelief.priors.check import stated_problem
+from metabelief.priors.tabular import TabularPrior
 
 
 def plan(
@@ -83,15 +85,11 @@ def plan(
         raise ValueError(f"plan starts every task from one single belief; got a batch of {start.tasks}")
 
     began = time.process_time()
-    if isinstance(start, FeatureBelief):
-        run = play_features(source, start, chosen, problem, tasks, seed)
-    else:
-        assert isinstance(start, TabularBelief)
-        run = play_tables(fixed or source, start, chosen, problem, tasks, seed)
+    run = play(_Repeated(fixed) if fixed else source, start, chosen, problem, tasks, seed)
     about = {
-        "domain" if fixed else "prior": (fixed or source).name,
+        "domain" if fixed else "prior": short_name((fixed or source).name),
         "belief": kind,
-        "planner": catalog.origin(chosen)["name"],
+        "planner": short_name(catalog.origin(chosen)["name"]),
         **({"chosen": run.choice} if run.choice else {}),
         "tasks": tasks,
         "horizon": problem.horizon,
@@ -101,4 +99,21 @@ def plan(
         "regret_is_estimated": run.estimated,
         "seconds_per_step": (time.process_time() - began) / (tasks * problem.horizon),
     }
-    return plan_result(run, about)
+    return plan_result(run, start, problem.episode, about)
+
+
+@dataclass(frozen=True)
+class _Repeated(TabularPrior):
+    """A domain, as a prior that always draws its one task."""
+
+    domain: domains.Domain
+
+    @property
+    def space(self) -> Tabular:
+        return self.domain.prior.space
+
+    def sample_tasks(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        return np.zeros(n)
+
+    def worlds(self, tasks: np.ndarray) -> Worlds:
+        return self.domain.worlds(len(tasks))

@@ -1,154 +1,167 @@
-"""Agents at play on bandits and MDPs, a batch of true tasks at a time."""
+"""The episode loop: agents at play on true tasks, a batch at a time on each core."""
 
+import math
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 
-from metabelief.beliefs.tabular import TabularBelief
-from metabelief.core.arrays import indices, numbers
+from metabelief.beliefs.base import Belief
 from metabelief.core.cores import spread_batches
 from metabelief.core.history import History
 from metabelief.core.problem import Problem
-from metabelief.core.rules import Rules
 from metabelief.core.seeds import generator
-from metabelief.evaluation.plan_report import Played, Run
-from metabelief.evaluation.tasks import Oracle, Truth, batch_sizes, draw_truth, earned
-from metabelief.planners.base import Agent, Planner
-from metabelief.planners.finite.solve import known
+from metabelief.core.space import Space
+from metabelief.core.tabular import Tabular
+from metabelief.evaluation.environments.base import Environment, as_rows, where
+from metabelief.evaluation.environments.finite import FiniteEnvironment
+from metabelief.evaluation.environments.functions import FunctionEnvironment
+from metabelief.planners.base import Planner
 from metabelief.priors.base import Prior
-from metabelief.priors.domains import Domain
+from metabelief.priors.features import FeaturePrior
 
-_ENTRIES = 4_000_000  # numbers in the mixtures of one agent's tasks
-_FEWEST = 32  # tasks for one agent, however large their mixtures
-_LOGGED = 1_000_000  # rows of steps.csv
-
-
-def play_tables(
-    source: Prior | Domain, belief: TabularBelief, planner: Planner, problem: Problem, tasks: int, seed: int
-) -> Run:
-    if problem.objective == "learn":
-        raise ValueError("objective='learn' is for continuous inputs; here it must be total or best")
-    rules, horizon, sizes = Rules.of(problem, belief.space), problem.horizon, batch_sizes(belief.space, tasks)
-    marks = np.unique(np.linspace(horizon, 1, max(1, min(100, 10_000_000 // tasks))).round().astype(int))
-    prepared = planner.prepare(belief, problem, seed=generator(seed, "prepare"))
-    match = Match(belief, prepared, problem, rules, marks, seed, threading.Event())
-
-    def play(batch: int) -> tuple[Played, np.ndarray, bool]:
-        truth = draw_truth(source, belief.space, sizes[batch], generator(seed, "tasks", batch))
-        logged = np.clip(max(1, _LOGGED // horizon) - sum(sizes[:batch]), 0, truth.size)
-        return *match.play(truth, batch, int(logged)), truth.estimated
-
-    try:
-        batches = spread_batches(play, range(len(sizes)), nested=prepared.spreads)
-    finally:
-        match.stop.set()
-    played, logs, estimated = zip(*batches, strict=True)
-    choice = getattr(prepared, "choice", None)
-    return Run(Played.join(played), marks, _steps(np.concatenate(logs)), choice, any(estimated))
+_LOGGED = 1_000_000  # steps that are kept
+_MARKS, _ASSESSED = 100, 10  # points on the curve of a running total, and of a score that asks the belief
+_CURVE_ENTRIES = 10_000_000
 
 
 @dataclass(frozen=True)
-class Match:
+class Played:
+    """Arrays lead with the task. Without an oracle, there is no `best` and no `regret`."""
+
+    score: np.ndarray  # [tasks, marks] the problem's own, so far
+    regret: np.ndarray | None  # [tasks, marks] what the actions so far truly cost, on average
+    best: np.ndarray | None  # [tasks] the oracle's expected score
+    earned: np.ndarray  # [logged tasks, steps]
+    rows: History  # [logged tasks, steps] what the beliefs were told; of a block, its first pull
+
+
+@dataclass(frozen=True)
+class Run:
+    played: Played
+    marks: np.ndarray  # the step counts of the curves
+    choice: str | None  # the planner that `auto` chose
+    estimated: bool  # the oracle's score comes from simulation or from a search
+
+
+def play(prior: Prior, belief: Belief, planner: Planner, problem: Problem, tasks: int, seed: int) -> Run:
+    """`tasks` fresh tasks, each played from the single `belief`."""
+    kind: Any = FunctionEnvironment if isinstance(prior, FeaturePrior) else Environment
+    kind = FiniteEnvironment if isinstance(prior.space, Tabular) else kind
+    batches = math.ceil(tasks / kind.together(prior.space, tasks))
+    batches += batches % 2 * (1 < batches < tasks)  # an even number keeps two cores busy to the end
+    edges = np.linspace(0, tasks, batches + 1).astype(int).tolist()
+    points = max(1, min(_MARKS if problem.objective == "total" else _ASSESSED, _CURVE_ENTRIES // tasks))
+    marks = np.unique(np.linspace(problem.horizon, 1, points).round().astype(int))
+    prepared = planner.prepare(belief, problem, seed=generator(seed, "prepare"))
+    match = _Match(belief, prepared, problem, set(marks.tolist()), seed, threading.Event())
+
+    def play_batch(batch: int) -> tuple[Played, bool]:
+        size = edges[batch + 1] - edges[batch]
+        environment = kind(prior, belief, problem, size, generator(seed, "tasks", batch))
+        logged = min(max(max(1, _LOGGED // problem.horizon) - edges[batch], 0), size)
+        return match.play(environment, batch, logged), environment.estimated
+
+    try:
+        parts, estimated = zip(
+            *spread_batches(play_batch, range(batches), nested=prepared.spreads), strict=True
+        )
+    finally:
+        match.stop.set()
+    return Run(_joined(parts), marks, getattr(prepared, "choice", None), any(estimated))
+
+
+@dataclass(frozen=True)
+class _Match:
     """What all the batches of one run share."""
 
-    belief: TabularBelief  # single
+    belief: Belief
     planner: Planner
     problem: Problem
-    rules: Rules
-    marks: np.ndarray  # the step counts at which running totals are kept
+    marks: set[int]
     seed: int
     stop: threading.Event
 
-    def play(self, truth: Truth, batch: int, logged: int) -> tuple[Played, np.ndarray]:
+    @torch.no_grad()
+    def play(self, world: Environment, batch: int, logged: int) -> Played:
         """Batch number `batch`, with every step of its first `logged` tasks."""
-        problem, rules, size = self.problem, self.rules, truth.size
-        oracle = Oracle(truth.known(rules, generator(self.seed, "probes", batch)), problem, rules)
-        # The tasks and their noise never depend on the belief; how many of them one agent takes does.
-        most = self._group
+        problem, space, size, most = self.problem, world.space, world.size, world.group
         groups = [slice(at, min(at + most, size)) for at in range(0, size, most)]
         beliefs = [self.belief.fork(group.stop - group.start) for group in groups]
         agents = [
             self.planner.start(problem, seed=generator(self.seed, "agent", batch, g.start)) for g in groups
         ]
-        task, state, totals = np.arange(size), np.full(size, problem.start), np.zeros((2, size))
-        curves, log, marks = [], np.empty((4, logged, problem.horizon)), set(self.marks.tolist())
+        score, regret, scores, regrets = np.zeros(size), np.zeros(size), [], []
+        log, drifts = _Log(space, logged, problem.horizon), world.prior.overrides("drift")
         for step in range(problem.horizon):
             if self.stop.is_set():
                 raise InterruptedError
-            parts = zip(agents, beliefs, groups, strict=True)
-            action = np.concatenate(
-                [self._act(agent, belief, state[group], step) for agent, belief, group in parts]
-            )
-            seen, reward = self._step(truth, state, action, generator(self.seed, "noise", batch, step))
+            if step and drifts:
+                world.drift(generator(self.seed, "drift", batch, step))
+            if step % (problem.episode or problem.horizon) == 0:
+                state, live = world.reset(generator(self.seed, "start", batch, step)), np.ones(size, bool)
+            shown, chosen = world.shown(state), []
+            for agent, belief, group in zip(agents, beliefs, groups, strict=True):
+                action = agent.act(belief, state=None if shown is None else shown[group], step=step)
+                chosen.append(_read_action(space, action, belief.size))
+            action = np.concatenate(chosen)
+            if (barred := live & ~world.allows(state, action)).any():
+                raise ValueError(
+                    f"the planner chose action {action[barred][0]}, not allowed in state {state[barred][0]}"
+                )
+
+            noise = generator(self.seed, "noise", batch, step)
+            pulls = [world.step(state, action, noise) for _ in range(problem.block)]
+            earned = sum(world.earned(state, action, pull) for pull in pulls) * live
+            first, *others = (as_rows(space, state, action, pull, live) for pull in pulls)
+            seen = first.extend(*others) if others else first
             shares = [seen[group] for group in groups] if len(groups) > 1 else [seen]
-            beliefs = [belief.absorb(part) for belief, part in zip(beliefs, shares, strict=True)]
-            reached, weight = seen.next_state[:, 0].numpy(), problem.scored_with**step
-            totals[0] += weight * reward
-            totals[1] += weight * problem.block * oracle.gap(state, action, step)
-            if step + 1 in marks:
-                curves.append(totals.copy())
-            log[:, :, step] = state[:logged], action[:logged], reward[:logged], reached[:logged]
-            state = np.full(size, problem.start) if rules.resets_after(step) else reached
-        if problem.objective == "best":
-            means = np.concatenate([known(belief.mean_world(), rules).reward for belief in beliefs])
-            named = np.where(rules.allowed[0], means, -np.inf).argmax(-1)
-            totals = np.stack([oracle.worlds.reward[task, named], oracle.gap(state, named, 0)])
-        running = np.stack(curves, -1)
-        played = Played(
-            score=totals[0],
-            best=oracle.score(),
-            expected_regret=totals[1],
-            running=running[0],
-            running_regret=running[1],
+            beliefs = [world.inform(belief, rows, step) for belief, rows in zip(beliefs, shares, strict=True)]
+
+            weight, gap = problem.scored_with**step, world.gap(state, action, step)
+            score, regret = score + weight * earned, regret + weight * (0 if gap is None else gap * live)
+            if step + 1 in self.marks:
+                scores.append(score if problem.objective == "total" else world.assess(beliefs))
+                regrets.append(regret)
+            log.write(step, first, earned)
+            state, live = where(live, pulls[-1].next_state, state), live & ~pulls[-1].terminated
+        curve, best = np.stack(scores, 1), world.best()
+        if best is None:
+            return Played(curve, None, None, log.earned, log.rows)
+        lost = np.stack(regrets, 1) if problem.objective == "total" else best[:, None] - curve
+        return Played(curve, lost, best, log.earned, log.rows)
+
+
+class _Log:
+    def __init__(self, space: Space, tasks: int, steps: int) -> None:
+        like = vars(space.empty_history(tasks)).values()
+        self.rows = History(*(column.new_zeros(tasks, steps, *column.shape[2:]) for column in like))
+        self.earned, self._columns = (
+            np.zeros((tasks, steps)),
+            [part.numpy() for part in vars(self.rows).values()],
         )
-        return played, log.transpose(1, 2, 0)
 
-    @property
-    def _group(self) -> int:
-        space, components = self.belief.space, self.belief.mixture.log_weight.shape[1]
-        return max(_FEWEST, _ENTRIES // (space.inputs * components * (space.branching + len(space.values))))
+    def write(self, step: int, rows: History, earned: np.ndarray) -> None:
+        self.earned[:, step] = earned[: len(self.earned)]
+        for kept, new in zip(self._columns, vars(rows).values(), strict=True):
+            kept[:, step] = new.numpy()[: len(kept), 0]
 
-    def _act(self, agent: Agent, belief: TabularBelief, state: np.ndarray, step: int) -> np.ndarray:
-        chosen = numbers("the planner's action", agent.act(belief, state=state.copy(), step=step))
-        if chosen.shape != state.shape:
-            raise ValueError(
-                f"act must give one action a task, shape [{len(state)}]; got {list(chosen.shape)}"
-            )
-        action = indices("the planner's action", chosen, belief.space.actions).numpy()
-        barred = ~self.rules.allowed[state, action]
-        if barred.any():
-            raise ValueError(
-                f"the planner chose action {action[barred][0]}, not allowed in state {state[barred][0]}"
-            )
-        return action
 
-    def _step(
-        self, truth: Truth, state: np.ndarray, action: np.ndarray, rng: np.random.Generator
-    ) -> tuple[History, np.ndarray]:
-        """What each agent sees, [tasks, pulls], and what it earns. In a terminal state it does neither."""
-        rules, live = self.rules, ~self.rules.terminal[state]
-        # A task that has ended takes a legal step that is thrown away, so that the others' noise stays the same.
-        asked = (
-            np.where(live, state, rules.start),
-            np.where(live, action, rules.allowed[rules.start].argmax()),
+def _read_action(space: Space, action: Any, tasks: int) -> np.ndarray:
+    checked, shape = space.action.read("the planner's action", action).numpy(), (tasks, *space.action.shape)
+    if checked.size != math.prod(shape) or not np.ndim(action):
+        raise ValueError(
+            f"act must give one action a task, shape {list(shape)}; got {list(np.shape(action))}"
         )
-        pulls = [truth.step(*asked, rng) for _ in range(self.problem.block)]
-        reward = sum(earned(rules, *asked, *pull) for pull in pulls) * live
-        observed, reached = (np.stack(part, 1) for part in zip(*pulls, strict=True))
-        ones = np.ones_like(observed, dtype=np.int64)
-        columns = (state[:, None] * ones, action[:, None] * ones, observed * live[:, None])
-        reached = np.where(live[:, None], reached, state[:, None])
-        return History(*map(torch.from_numpy, (*columns, reached, live[:, None] * ones * 1.0))), reward
+    return checked.reshape(shape)
 
 
-def _steps(log: np.ndarray) -> pd.DataFrame:
-    """`log` is [tasks, steps, (state, action, reward, next state)]."""
-    task, step = np.indices(log.shape[:2]).reshape(2, -1)
-    state, action, reward, reached = log.reshape(-1, 4).T
-    columns = {"state": state.astype(int), "action": action.astype(int), "reward": reward}
-    return pd.DataFrame(
-        {"task": task, "step": step, **columns, "next_state": reached.astype(int)}, copy=False
+def _joined(parts: Any) -> Any:
+    """Batches of a dataclass of arrays, as one."""
+    if isinstance(parts[0], np.ndarray | torch.Tensor):
+        return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else torch.cat(parts)
+    return parts[0] and type(parts[0])(
+        *(_joined([getattr(part, column.name) for part in parts]) for column in fields(parts[0]))
     )

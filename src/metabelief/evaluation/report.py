@@ -21,8 +21,10 @@ from metabelief.core.sheets import to_csv
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 _ROUNDING = 1e-12  # a log axis leaves out what is zero but for rounding
+_LETTERS = 14  # of a legend, in an inch
+_PLAIN = (1e-9, 1e15)  # the sizes of numbers that are written out in full
 _STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
 
 
@@ -31,19 +33,27 @@ class Report:
     """Sections in the order added. Plots are drawn only when the page is."""
 
     title: str
-    facts: dict[str, str] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)
+    verdict: str = ""  # a sentence or two, shown first
     sections: list[dict[str, Any]] = field(default_factory=list)
 
     def table(self, title: str, frame: pd.DataFrame, note: str = "") -> None:
         rows = [[format_cell(cell) for cell in row] for row in frame.itertuples(index=False)]
         self.sections.append({"title": title, "note": note, "header": list(frame.columns), "rows": rows})
 
-    def figure(self, title: str, figure: "Figure | Callable[[], Figure]", note: str = "") -> None:
-        self.sections.append({"title": title, "note": note, "figure": figure})
+    def figure(
+        self, title: str, figure: "Figure | Callable[[], Figure]", note: str = "", *, wide: bool = False
+    ) -> None:
+        self.sections.append({"title": title, "note": note, "figure": figure, "wide": wide})
 
     def curves(self, title: str, frame: pd.DataFrame, note: str = "", **axes: Any) -> None:
-        """Lines with 95% bands from columns (series, x, mean, se). See `draw_curves` for `axes`."""
-        self.figure(title, partial(draw_curves, frame, **axes), note)
+        """Lines with 95% bands from columns (series, x, mean, se). See `draw_curves` for `axes`.
+
+        One flat line says nothing that a table does not, and is left out.
+        """
+        mean = frame["mean"].dropna()
+        if mean.max() - mean.min() > _ROUNDING * mean.abs().max():
+            self.figure(title, partial(draw_curves, frame, **axes), note)
 
     def html(self) -> str:
         import jinja2
@@ -53,7 +63,8 @@ class Report:
             part | {"image": _image(part["figure"])} if "figure" in part else part for part in self.sections
         ]
         page = jinja2.Environment(autoescape=True).from_string(template)
-        return page.render(title=self.title, facts=self.facts, sections=sections)
+        facts = {name: format_cell(fact) for name, fact in self.facts.items()}
+        return page.render(title=self.title, verdict=self.verdict, facts=facts, sections=sections)
 
 
 @dataclass(frozen=True)
@@ -85,10 +96,31 @@ def write_together(folder: Path, texts: dict[str, str]) -> None:
 
 
 def format_cell(cell: Any) -> str:
-    if isinstance(cell, float | np.floating):
-        cell = float(cell)
-        return "" if math.isnan(cell) else f"{cell:,.0f}" if 1e4 <= abs(cell) < 1e12 else f"{cell:.4g}"
-    return "" if cell is None else str(cell)
+    """Numbers to four figures, or to the unit, with no exponent."""
+    if not isinstance(cell, float | np.floating):
+        return "" if cell is None else str(cell)
+    if math.isnan(cell):
+        return ""
+    if cell and not _PLAIN[0] <= abs(cell) < _PLAIN[1]:
+        return f"{cell:.4g}"
+    return (
+        f"{cell:,.0f}"
+        if abs(cell) >= 1000
+        else np.format_float_positional(cell + 0.0, 4, fractional=False, trim="-")
+    )
+
+
+def with_error(mean: float, error: float) -> str:
+    """As `1,190 ± 250`: the error to two figures, and the mean to the same place."""
+    if not _PLAIN[0] <= error < _PLAIN[1] or not math.isfinite(mean):
+        return format_cell(mean) + (f" ± {error:.2g}" if error > _ROUNDING * abs(mean) else "")
+    places = 1 - math.floor(math.log10(error))
+    return " ± ".join(f"{round(part, places) + 0.0:,.{max(places, 0)}f}" for part in (mean, error))
+
+
+def short_name(name: str) -> str:
+    """A model's folder or a `file.py:Class`, without the path that leads to it on this machine."""
+    return Path(name).name if Path(name).is_absolute() else name
 
 
 def draw_curves(
@@ -102,20 +134,15 @@ def draw_curves(
     order: tuple[str, ...] = (),
 ) -> "Figure":
     """`ideal` is a level to mark. Series named in `order` keep their colour from plot to plot."""
-    from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter, StrMethodFormatter
 
-    figure = Figure(figsize=(5, 3.2))
+    figure, names = new_figure(5, 3.3), list(dict.fromkeys([*order, *frame["series"]]))
     axes = figure.subplots()
-    figure.subplots_adjust(left=0.15, right=0.97, bottom=0.14, top=0.97)
-    names, lines = list(dict.fromkeys([*order, *frame["series"]])), {}
     for name, part in frame.groupby("series", sort=False):
         x, mean, reach = part["x"], part["mean"].to_numpy(float), 1.96 * part["se"].to_numpy(float)
         mean = np.where(mean > _ROUNDING, mean, np.nan) if logy else mean
-        colour = _COLOURS[names.index(name) % len(_COLOURS)]
-        [lines[str(name)]] = axes.plot(
-            x, mean, color=colour, marker="o" if len(part) < 20 else "", markersize=3
-        )
+        colour = COLOURS[names.index(name) % len(COLOURS)]
+        axes.plot(x, mean, color=colour, label=str(name), marker="o" if len(part) < 20 else "", markersize=3)
         low = np.maximum(mean - reach, mean / 10) if logy else mean - reach
         axes.fill_between(x, low, mean + reach, color=colour, alpha=0.2, linewidth=0)
     if ideal is not None:
@@ -126,12 +153,26 @@ def draw_curves(
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     if logy and (frame["mean"] > _ROUNDING).any():
         axes.set_yscale("log", nonpositive="mask")
-        axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
         axes.yaxis.set_minor_formatter(StrMethodFormatter(""))
+    axes.yaxis.set_major_formatter(lambda value, _: format_cell(round(value, 12)))
     axes.set(xlabel=xlabel, ylabel=ylabel)
     axes.grid(alpha=0.2)
-    axes.legend(lines.values(), lines.keys(), frameon=False)
+    add_legend(figure, axes)
     return figure
+
+
+def new_figure(width: float, height: float) -> "Figure":
+    from matplotlib.figure import Figure
+
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+def add_legend(figure: "Figure", axes: Any, side: str = "upper") -> None:
+    """The labels of `axes`, outside every plot, where they can hide no curve."""
+    lines = [line for line in axes.lines if not line.get_label().startswith("_child")]
+    labels = [line.get_label() for line in lines]
+    columns = max(1, int(_LETTERS * figure.get_figwidth()) // (max(map(len, labels)) + 6))
+    figure.legend(lines, labels, loc=f"outside {side} center", ncols=columns, frameon=False)
 
 
 def _image(figure: "Figure | Callable[[], Figure]") -> str:
