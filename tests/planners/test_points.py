@@ -170,3 +170,15 @@ def test_planners_that_cannot_serve_name_one_that_can():
         choose("thompson", blank("classifiers", inputs=2), POINTS, problem=BEST)
     with pytest.raises(ValueError, match="is for continuous inputs"):
         mb.planner("epig").start(BEST).act(mb.prior("bernoulli_bandit").exact_belief())
+
+
+@pytest.mark.parametrize("table", [False, True])
+def test_a_large_batch_is_promising_and_holds_no_near_copies(table):
+    rng = np.random.default_rng(0)
+    seen, pool = rng.random((12, 3)), rng.random((1500, 3))
+    belief = mb.load("functions").belief(inputs=3).update(action=seen, reward=np.sin(5 * seen).sum(1))
+    given = {"problem": mb.Problem(horizon=100, objective="best"), "seed": 0}
+    batch = pool[choose(None, belief, pool, 36, **given)] if table else propose(None, belief, 36, **given)
+    nearest = np.sort(np.linalg.norm(batch[:, None] - batch, axis=-1))[:, 1]
+    assert np.median(nearest) > 0.1
+    assert np.sin(5 * batch).sum(1).max() > 2.7  # of 3

@@ -112,3 +112,18 @@ def test_bad_labels_are_refused_and_none_is_recorded(ids, labels, message):
 def test_a_bad_pool_is_refused(pool, classes, message):
     with pytest.raises(ValueError, match=message):
         mb.ActiveLearner(pool, classes=classes)
+
+
+@pytest.mark.parametrize("damage", ["one cell", "one negative cell", "heavy tails", "a flag with one cell"])
+def test_a_stray_cell_or_heavy_tails_do_no_harm(damage):
+    pool = np.random.default_rng(0).normal(size=(300, 2))
+    if damage == "a flag with one cell":
+        pool[:, 0] = np.sign(pool[:, 0])
+    labels = (pool[:, 0] > pool[:, 1]).astype(int)
+    if damage == "heavy tails":
+        pool = np.exp(3 * pool)
+    else:
+        pool[-1, 0] = -1e30 if "negative" in damage else 9999
+    learner = mb.ActiveLearner(pool, classes=[0, 1])
+    learner.tell(range(60), labels[:60])
+    assert (learner.predict() == labels).mean() > 0.94

@@ -1,7 +1,8 @@
 """Batches of points for one study: from a table of candidates, or from the whole box.
 
 Points that are pending, or already in the batch, are imagined to give their expected outcome, which draws the
-next pick elsewhere. A point nearer to a failure than to anything that worked is passed over while others remain;
+next pick elsewhere (the kriging believer of Ginsbourger, Le Riche and Carraro, 2010).
+A point nearer to a failure than to anything that worked is passed over while others remain;
 that region shrinks as successes close in on it, so one chance failure does not hide an optimum for good.
 """
 
@@ -27,7 +28,11 @@ from metabelief.planners.candidates.candidates import Candidates, best_tried
 from metabelief.planners.candidates.decision import CandidateDecision, allowed_rows
 from metabelief.planners.candidates.refine import Snap, distances
 
-_PASSES = 64  # times that a batch's candidates are scored; a larger batch takes several points each time
+_PASSES = 12  # times that a batch's candidates are scored; a larger batch takes several points each time
+_UNGUIDED_PASSES = 64  # the same where the belief is not asked, and a pass costs little
+_COMPARED = 192  # of the best candidates of a pass, those whose correlations are worked out
+_HOPE = 0.8  # the quantile of a pending point's value that later picks must beat, or they crowd around it
+_NEW = 0.5  # the share of its variance that a pass's earlier picks must leave to a further one
 _IMAGINED = 512  # the most imagined outcomes that the belief is given at once
 _WORK = 2e10  # candidates × (rows + 300)², past which only part of a table is scored
 _SHORTLIST = 2048  # rows that stay in the running after the first pick
@@ -87,24 +92,23 @@ class _Batch:
         return Candidates(self.belief, points[..., :0], points, self.incumbent)
 
     def imagine(self, points: Tensor) -> Tensor | None:
-        """Condition on the expected outcomes at `points`, and give those."""
+        """Condition on the median outcomes at `points`. For real ones, give a hopeful value of the best of them."""
         points = points[:, : max(min(_IMAGINED, LIMITS["observations"] - self.belief.history.rows), 0)]
         if not points.shape[1] or self.acquisition.fills_space(self.known).all():
             return None
-        view = self.view(points)
-        outcome = (
-            view.labels.probs.argmax(-1).double()
-            if self.belief.space.classes
-            else view.marginals.value().icdf(torch.tensor(0.5))
-        )
+        view, best = self.view(points), None
+        if self.belief.space.classes:
+            outcome = view.labels.probs.argmax(-1).double()
+        else:
+            outcome, hopeful = view.marginals.value().icdf(torch.tensor([0.5, _HOPE]).double().view(2, 1, 1))
+            best = hopeful.amax(1, keepdim=True)
         pulls, rows = self.known.history.usual_count(), single_pulls(*view.inputs, outcome)
         self.belief = self.belief.assume(replace(rows, reward=pulls * rows.reward, count=pulls * rows.count))
-        return outcome
+        return best
 
     def take(self, points: Tensor) -> None:
-        self.taken, outcome = torch.cat([self.taken, points], 1), self.imagine(points)
-        if outcome is not None and not self.belief.space.classes:
-            best = outcome.amax(1, keepdim=True)
+        self.taken, best = torch.cat([self.taken, points], 1), self.imagine(points)
+        if best is not None:
             self.incumbent = best if self.incumbent is None else torch.maximum(self.incumbent, best)
 
     def near_failure(self, points: Tensor, clearance: float) -> Tensor:
@@ -124,6 +128,27 @@ class _Batch:
         part = view.take(torch.from_numpy(safe)[None])
         scores[safe] = self.acquisition.scores(part, torch.cat([self.taken, self.failed], 1))[0]
         return np.lexsort([self.acquisition.rng.random(len(scores)), -scores, risky])
+
+    @property
+    def unguided(self) -> bool:
+        return self.acquisition.function.uniform or bool(self.acquisition.fills_space(self.known).all())
+
+    def per_pass(self, count: int) -> int:
+        return math.ceil(count / (_UNGUIDED_PASSES if self.unguided else _PASSES))
+
+    def pick(self, view: Candidates, order: np.ndarray, count: int) -> np.ndarray:
+        """The first `count` candidates of `order`, passing over those that the picks before them explain."""
+        if count == 1 or count > _COMPARED // 2 or self.unguided:
+            return order[:count]
+        order = order[:_COMPARED]
+        inputs = view.take(torch.from_numpy(order)[None]).inputs
+        left, picks = self.belief.correlation(inputs, inputs)[0].numpy(), list[int]()
+        for _ in range(min(count, len(order))):  # a pivoted Cholesky factorisation
+            share = left.diagonal().clip(0, _NEW)
+            share[picks] = -1
+            picks.append(int(share.argmax()))
+            left = left - np.outer(left[picks[-1]], left[picks[-1]]) / max(left[picks[-1], picks[-1]], 1e-9)
+        return order[picks]
 
 
 def _read(belief: FeatureBelief, points: Any) -> Tensor:
@@ -155,9 +180,10 @@ def choose(
     goals = table if targets is None else _read(belief, targets)
     rows, picks = allowed[_within_reach(batch, table[:, allowed], count)], list[int]()
     while len(picks) < count:
-        order = rows[batch.ranked(replace(batch.view(table[:, rows]), targets=goals), 1.0)]
-        new = order[: min(math.ceil(count / _PASSES), count - len(picks))]
-        picks, rows = [*picks, *new], order[len(new) :]
+        view = replace(batch.view(table[:, rows]), targets=goals)
+        order = batch.ranked(view, 1.0)
+        new = rows[batch.pick(view, order, min(batch.per_pass(count), count - len(picks)))]
+        picks, rows = [*picks, *new], rows[order][~np.isin(rows[order], new)]
         # The best, and others in case they are all alike.
         if len(rows) > 2 * (kept := max(_SHORTLIST // 2, count)):
             rows = np.r_[rows[:kept], batch.acquisition.rng.choice(rows[kept:], kept, replace=False)]
@@ -209,16 +235,19 @@ def propose(
         return used(points) | batch.near_failure(points, _CLEARANCE)
 
     while (left := count - batch.taken.shape[1] + first) > 0:
-        view = batch.acquisition.search(batch.view(torch.zeros(1, 1, space.inputs).double()), snap, closed)
-        wanted = min(math.ceil(count / _PASSES), left)
-        if wanted > 1 or closed(view.action).all():  # the few best of a search are near copies of each other
+        wanted = min(batch.per_pass(count), left)
+        origin = batch.view(torch.zeros(1, 1, space.inputs, dtype=torch.float64))
+        view = batch.acquisition.search(origin, snap, closed, varied=wanted > 1)
+        if (
+            wanted > _COMPARED // 2 or closed(view.action).all()
+        ):  # too many to be told apart, or none: uniform ones
             view = view.at(torch.cat([view.action[:, :1], view.targets], 1))  # type: ignore[list-item]
         distinct = np.sort(np.unique(view.action[0].numpy(), axis=0, return_index=True)[1])
         free = torch.from_numpy(distinct)[~used(view.action[:, distinct])[0]]
         if not len(free):
             raise ValueError("no point is left to try: every one found is taken already")
         view = view.take(free[None])
-        new = view.action[:, batch.ranked(view, _CLEARANCE)[:wanted]]
+        new = view.action[:, batch.pick(view, batch.ranked(view, _CLEARANCE), wanted)]
         if left > new.shape[1]:
             batch.take(new)
         else:

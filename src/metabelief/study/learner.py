@@ -22,6 +22,7 @@ from metabelief.planners import base as planners
 from metabelief.planners.points import choose
 from metabelief.study.frames import check_size
 from metabelief.study.study import Exhausted, lasting_seed
+from metabelief.study.tails import with_light_tails
 
 _OPEN, _PENDING, _FAILED = -1, -2, -3  # a row's mark; from 0 up, it is the row's class
 
@@ -70,7 +71,8 @@ class ActiveLearner:
             raise ValueError(f"{loaded} is not a model of class labels, as 'classifiers' is")
         loaded.space.resized(inputs=frame.shape[1], classes=len(self.classes))  # refuses before the slow part
         kinds = Encoding.fit(frame).columns.items()
-        self._encoding = Encoding({name: _linear(k) if isinstance(k, Number) else k for name, k in kinds})
+        linear = Encoding({name: _linear(kind) if isinstance(kind, Number) else kind for name, kind in kinds})
+        self._encoding = with_light_tails(linear, frame)
         self._points = self._encoding.encode(frame)
         start = loaded.belief(inputs=frame.shape[1], levels=self._encoding.levels, classes=len(self.classes))
         self._marks = np.full(len(frame), _OPEN)
@@ -152,8 +154,8 @@ def _linear(scale: Number) -> Number:
     """The column's range, with a constant column in the middle of its own."""
     if scale.low < scale.high:
         return Number(scale.low, scale.high)
-    reach = max(abs(scale.low), 1.0) * 1e3  # so that other values, met later, barely count
-    return Number(scale.low - reach, scale.low + reach)
+    margin = max(abs(scale.low), 1.0) * 1e3  # so that other values, met later, barely count
+    return Number(scale.low - margin, scale.low + margin)
 
 
 def _frame(name: str, rows: Any) -> pd.DataFrame:

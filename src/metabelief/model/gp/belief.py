@@ -21,6 +21,9 @@ from metabelief.model.gp.readouts import LabelReadout, RealReadout
 from metabelief.model.gp.scaling import Scaling
 
 _CHUNK = 100_000  # kernel entries at a time, so that they stay in the cache
+# Once glibc has freed a block this large, it keeps smaller ones for reuse. Until then each chunk's temporary arrays
+# come from the system afresh, and the page faults double the time of a query.
+np.empty(2**24, np.uint8)
 
 
 @dataclass(frozen=True)

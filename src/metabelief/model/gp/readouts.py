@@ -127,21 +127,25 @@ class LabelReadout(nn.Module):
         )
 
 
+@torch.no_grad()
 def _votes(fit: GaussianProcesses, weight: Tensor, points: Tensor) -> Tensor:
     """[tasks, queries, classes, 7] the labels weighted by distance to the powers −2, −6 and −18; and class sizes."""
     seen, classes = fit.observations, fit.observations.outcome.shape[-1]
     member = F.pad(
         F.one_hot(seen.outcome.argmax(-1), classes) * seen.count[..., None], (0, 1), value=1
     ).float()
-    scale = (weight[..., 0] * fit.kernel.relevance).sum(1, keepdim=True).detach().sqrt()
-    distance = torch.cdist(points * scale, seen.points * scale).float() + (1e-3 + _FAR * ~seen.observed)
-    nearness = distance.amin(-1, keepdim=True) / distance if seen.count.shape[1] else distance
-    votes, nearness = [], nearness.square()
+    scale = (weight[..., 0] * fit.kernel.relevance).sum(1, keepdim=True).sqrt()
+    points, rows = points * scale, seen.points * scale
+    # One product gives the squared distances, and all that follows works in place: on a large pool this is the cost.
+    points = torch.cat([points, points.square().sum(-1, keepdim=True), torch.ones_like(points[..., :1])], -1)
+    rows = torch.cat([-2 * rows, torch.ones_like(rows[..., :1]), rows.square().sum(-1, keepdim=True)], -1)
+    distance = (points @ rows.mT).float().clamp_(min=0).sqrt_().add_(torch.where(seen.observed, 1e-3, _FAR))
+    nearest = distance.amin(-1, keepdim=True) if seen.count.shape[1] else distance
+    votes, nearness = [], torch.div(nearest, distance, out=distance).square_()
     for power in range(3):
-        nearness = (
-            nearness.clamp(min=1e-10) ** 3 if power else nearness
-        )  # the floor keeps float32 from denormals
-        sums = nearness @ member
+        if power:
+            nearness.clamp_(min=1e-10).pow_(3)  # the floor keeps float32 from denormal numbers
+        sums = (member.mT @ nearness.mT).mT
         votes.append((sums[..., :-1] / sums[..., -1:].clamp(min=1) + 1e-4).log() / 4)
     sizes = member[..., :-1].sum(1, keepdim=True)
     total = sizes.sum(-1, keepdim=True)

@@ -6,7 +6,7 @@ hyperparameters, and takes one Newton step; it then spreads the processes over t
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -65,6 +65,15 @@ class HyperparameterTransformer(nn.Module):
 
     def forward(self, seen: Observations, design: Tensor, shortcut: bool) -> tuple[Kernel, Tensor, Tensor]:
         """The kernel; each process's log prior weight; and a summary of it for the read-out."""
+        if torch.is_grad_enabled():
+            return self._infer(seen, design, shortcut)
+        with (
+            torch.inference_mode()
+        ):  # a sixth quicker on small tensors; autograd refuses all but copies of its results
+            kernel, log_prior, summary = self._infer(replace(seen), design, shortcut)
+        return Kernel(seen.columns, kernel.hyperparameters.clone()), log_prior.clone(), summary.clone()
+
+    def _infer(self, seen: Observations, design: Tensor, shortcut: bool) -> tuple[Kernel, Tensor, Tensor]:
         inputs = design.shape[1] - SHARED
         role = (torch.arange(design.shape[1], device=design.device) - inputs + 1).clamp(min=0)
         lowest, highest = self.get_buffer("limits")[:, role]

@@ -73,9 +73,16 @@ class Acquisition:
         return ~varies | (shown.sum(1) < min(space.inputs + 2, _INITIAL_DESIGN, self.problem.horizon // 3))
 
     def search(
-        self, view: Candidates, snap: Snap | None = None, closed: Callable[[Tensor], Tensor] | None = None
+        self,
+        view: Candidates,
+        snap: Snap | None = None,
+        closed: Callable[[Tensor], Tensor] | None = None,
+        varied: bool = False,
     ) -> Candidates:
-        """Candidates from the whole box. `closed(points)` flags those that may not be chosen."""
+        """Candidates from the whole box, the most promising first. `closed(points)` flags those that may not be chosen.
+
+        For a separable score there are only the few best, which are near copies, unless `varied` ones are wanted.
+        """
         belief, function, filling = view.belief, self.function, self.fills_space(view.belief)
 
         def guide(points: Tensor) -> Tensor:
@@ -94,7 +101,7 @@ class Acquisition:
         if unguided:
             return view
         leaders = scores.topk(_LEADERS).indices
-        if function.separable and not filling.any():
+        if function.separable and not (varied or filling.any()):
             return view.take(leaders)
         local = even + self.rng.permutation(points.shape[1] - even)[: _GATHERED // 2]
         others = torch.from_numpy(np.r_[: min(even, _GATHERED // 2), local]).expand(belief.size, -1)

@@ -105,9 +105,15 @@ class Candidates(Arms):
 
 
 def best_tried(belief: FeatureBelief) -> Tensor | None:
-    """[tasks, 1] the highest posterior mean among the points tried, where that is something to improve on."""
+    """[tasks, 1] the highest posterior mean among the points tried, where that is something to improve on.
+
+    A point outside the box counts only if all are, since nothing inside need be able to match it.
+    """
     seen = belief.history
     if belief.space.classes or belief.space.contexts or not (seen.count > 0).any(1).all():
         return None
     means = belief.marginals(seen.state, seen.action).value().mean
-    return torch.where(seen.count > 0, means, -torch.inf).amax(1, keepdim=True)
+    (low, high), named = belief.space.bounds, torch.tensor(belief.space.levels) > 0
+    inside = (named | ((seen.action >= low) & (seen.action <= high))).all(-1) & (seen.count > 0)
+    counted = inside.where(inside.any(1, keepdim=True), seen.count > 0)
+    return means.where(counted, -torch.inf).amax(1, keepdim=True)
