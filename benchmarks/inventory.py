@@ -11,10 +11,9 @@ import pandas as pd
 from learned_planning import ratio, regrets
 
 import metabelief as mb
-from metabelief.beliefs.families import ABSENT, Dirichlet
-from metabelief.beliefs.mixture import Conjugate
 from metabelief.beliefs.pooled import ConjugateBelief
 from metabelief.cli.output import show
+from metabelief.core.outcomes.families import ABSENT, Conjugate, Dirichlet
 from metabelief.evaluation.standard_errors import mean_se
 
 PRIOR = f"{Path(__file__).parents[1] / 'data_gen' / 'inventory.py'}:Inventory"

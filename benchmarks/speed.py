@@ -60,14 +60,14 @@ def sampling_by_loop(tasks):
 
 
 def training(prior, part, batch):
-    """Sixteen steps' forward and backward passes, or the making of their lessons."""
+    """Sixteen steps' forward and backward passes, or the making of their batches."""
     prior = mb.prior(prior)
     network, rng = catalog.build("network", "tabular", prior.space, arms=16), generator(0)
     network.prepare(prior, rng)
     if part == "data":
-        return lambda: list(network.lessons(prior, batch, generator(3)))
-    lessons = list(network.lessons(prior, batch, generator(3)))
-    return lambda: [network.loss(lesson).backward() for lesson in lessons]
+        return lambda: list(network.batches.draw(prior, batch, generator(3)))
+    batches = list(network.batches.draw(prior, batch, generator(3)))
+    return lambda: [network.loss(drawn).backward() for drawn in batches]
 
 
 def update(kind, arms):
@@ -154,7 +154,7 @@ def features():
     yield "generate", "tasks", (10, 1000, 10_000), sampling, "a Python loop", sampling_by_loop
     for prior in ("hierarchical_bandit", "hierarchical_mdp"):
         data, steps = (partial(training, prior, part) for part in ("data", "steps"))
-        yield f"16 lessons, {prior}", "batch", (8, 64, 640), data, "their training steps", steps
+        yield f"16 batches, {prior}", "batch", (8, 64, 640), data, "their training steps", steps
     for name, make in (("update and predict", update), ("1,000 worlds", worlds)):
         yield name, "arms", ARMS, partial(make, "learned"), "the exact belief", partial(make, "exact")
     yield (

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import metabelief as mb
-from metabelief.histories.features import lesson
+from metabelief.histories.features import draw_points
 from metabelief.model.gp.transformer import HyperparameterTransformer
 
 SIZES = {"functions": {"inputs": 3, "levels": (0, 0, 3)}, "classifiers": {"inputs": 4, "classes": 3}}
@@ -17,11 +17,11 @@ EVERY = [*LEARNED, "gp_rbf_1d exact", "linear_bandit exact"]
 
 @cache
 def case(name, tasks=3, rows=12):
-    """The belief before anything, and a lesson from its prior."""
+    """The belief before anything, and a training batch from its prior."""
     name, *exact = name.split()
     prior = mb.prior(name, **SIZES.get(name, {}))
     start = prior.exact_belief() if exact else mb.load(name).belief(**SIZES.get(name, {}))
-    return start, lesson(prior, np.full(tasks, rows), 6, np.random.default_rng(1))
+    return start, draw_points(prior, np.full(tasks, rows), 6, np.random.default_rng(1))
 
 
 def summary(belief, state, action):

@@ -46,10 +46,10 @@ def test_the_linear_bandit_matches_one_joint_normal():
 
 @pytest.mark.parametrize("name", ["gp_rbf_1d", "linear_bandit"])
 def test_the_posterior_is_calibrated_on_the_priors_own_tasks(name):
-    from metabelief.histories.features import lesson
+    from metabelief.histories.features import draw_points
 
     prior, tasks = mb.prior(name), 1500
-    drawn = lesson(prior, np.full(tasks, 6), 1, np.random.default_rng(0), adaptive=1)
+    drawn = draw_points(prior, np.full(tasks, 6), 1, np.random.default_rng(0), adaptive=1)
     belief = prior.exact_belief(tasks=tasks).absorb(drawn.seen)
     scores = torch.special.ndtri(belief.marginals(drawn.state, drawn.action).value().cdf(drawn.mean))
     assert abs(scores.mean()) < 4 / np.sqrt(tasks)

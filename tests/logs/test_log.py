@@ -127,9 +127,9 @@ def test_whole_amounts_of_money_are_not_successes(form):
 
 def days(seed, tests=3):
     rng = np.random.default_rng(seed)
-    frame = pd.MultiIndex.from_product([range(tests), range(3), ["a", "b"]], names=["test", "day", "arm"]).to_frame(
-        False
-    )
+    frame = pd.MultiIndex.from_product(
+        [range(tests), range(3), ["a", "b"]], names=["test", "day", "arm"]
+    ).to_frame(False)
     views = rng.poisson(np.repeat(rng.uniform(900, 1100, 3 * tests), 2))
     return frame.assign(views=views, clicks=rng.binomial(views, 0.03))
 

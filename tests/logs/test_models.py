@@ -49,13 +49,13 @@ def test_fifteen_tasks_beat_no_transfer_on_fresh_ones(lab, make):
     assert "against no transfer" in prior.verdict(model)
 
 
-def test_a_lesson_never_recalls_its_own_task_or_a_held_out_one(lab):
+def test_a_batch_never_recalls_its_own_task_or_a_held_out_one(lab):
     prior, model = lab
-    lessons = list(model.network.lessons(prior, 6, np.random.default_rng(0)))
+    batches = list(model.network.batches.draw(prior, 6, np.random.default_rng(0)))
     rng = np.random.default_rng(0)
     rng.random()  # whether actions are hidden, which with this seed they are not
-    sources = prior.sample_tasks(6 * len(lessons), rng)["sources"]
-    usable = torch.cat([lesson.usable for lesson in lessons]).numpy()
+    sources = prior.sample_tasks(6 * len(batches), rng)["sources"]
+    usable = torch.cat([batch.usable for batch in batches]).numpy()
     assert not np.take_along_axis(usable, sources, 1).any()
     assert set(prior.remembered[usable.any(0)]) == set(prior.split.training)
 

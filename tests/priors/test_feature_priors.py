@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import metabelief as mb
-from metabelief.histories.features import lesson
+from metabelief.histories.features import draw_points
 from metabelief.priors.curves import Steps
 
 
@@ -12,7 +12,7 @@ def test_every_size_of_a_prior_keeps_the_contract(name):
     for _ in range(4):
         prior = mb.prior(name).varied(rng)
         mb.check_prior(prior)
-        drawn = lesson(prior, np.array([0, 3, 9]), 4, rng)
+        drawn = draw_points(prior, np.array([0, 3, 9]), 4, rng)
         assert drawn.seen.count.sum(1).tolist() == [0, 3, 9]
         assert drawn.mean.isfinite().all()
 
@@ -32,7 +32,9 @@ def test_behaviour_sees_only_what_the_history_shows():
             return 1e6
 
     tasks = 4000
-    drawn = lesson(Deafening(), np.r_[24, np.full(tasks - 1, 4)], 1, np.random.default_rng(0), adaptive=1)
+    drawn = draw_points(
+        Deafening(), np.r_[24, np.full(tasks - 1, 4)], 1, np.random.default_rng(0), adaptive=1
+    )
     assert abs(drawn.mean.var() - 1) < 4 * np.sqrt(2 / tasks)
 
 

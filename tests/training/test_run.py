@@ -116,11 +116,11 @@ from metabelief.training.module import MetaTraining
 
 step = MetaTraining.training_step
 
-def watched(self, lesson):
-    step(self, lesson)
+def watched(self, batch):
+    step(self, batch)
     total = sum(weight.double().sum().item() for weight in self.network.parameters())
     with open(f"rank{self.global_rank}.txt", "a") as log:
-        print(hash(tuple(lesson[1].rewards.flatten().tolist())), total, file=log)
+        print(hash(tuple(batch[1].rewards.flatten().tolist())), total, file=log)
 
 MetaTraining.training_step = watched
 

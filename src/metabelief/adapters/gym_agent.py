@@ -8,11 +8,11 @@ import numpy as np
 import torch
 
 from metabelief.adapters.gym_spaces import Numbering
-from metabelief.beliefs.mixture import Conjugate
 from metabelief.beliefs.pooled import ConjugateBelief
 from metabelief.beliefs.sparse import SparseDirichlet
 from metabelief.core.arrays import whole
 from metabelief.core.limits import LIMITS
+from metabelief.core.outcomes.families import Conjugate
 from metabelief.core.problem import Problem
 from metabelief.core.seeds import Seed, generator
 from metabelief.core.tabular import Tabular

@@ -8,34 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metabelief.beliefs.families import CERTAIN, Family, Known, NormalInverseGamma
+from metabelief.core.outcomes.families import Conjugate, Known
 from metabelief.core.statistics import Statistics
 from metabelief.core.tabular import Tabular
 from metabelief.core.worlds import Worlds
-
-
-@dataclass(frozen=True)
-class Conjugate:
-    """One part of the outcome (the transition or the reward), before an input's own observations are added."""
-
-    family: Family
-    params: Tensor  # [tasks or 1, inputs or 1, components or 1, width] float64
-
-    def at(self, task: Tensor, row: Tensor, seen: Tensor) -> Tensor:
-        """[*index, components or 1, width] the parameters of the indexed inputs, given `seen`."""
-        params = self.params.expand(*seen.shape[:2], -1, -1)[task, row]
-        return self.family.condition(params, seen[task, row][..., None, :])
-
-    def select(self, index: Tensor) -> Self:
-        return self if len(self.params) == 1 else replace(self, params=self.params[index])
-
-    def to(self, device: torch.device | str) -> Self:
-        return replace(self, params=self.params.to(device))
-
-
-SURE = Conjugate(
-    Known(), torch.ones(1, 1, 1, 1, dtype=torch.float64)
-)  # the distribution of a part with one outcome
 
 
 @dataclass(frozen=True)
@@ -53,18 +29,13 @@ class Mixture:
         transitions, rewards = (
             part.flatten(2, 3).transpose(1, 2) for part in (worlds.transitions, worlds.rewards)
         )
-        family: Family = Known()
-        if worlds.space.real:
-            mean, sd = rewards.unbind(-1)
-            certain = torch.full_like(mean, CERTAIN)
-            family, rewards = NormalInverseGamma(), torch.stack([mean, certain, certain, certain * sd**2], -1)
         if log_weight is None:
             log_weight = torch.zeros(worlds.transitions.shape[:2], dtype=torch.float64)
         statistics = worlds.space.empty_statistics(len(log_weight))
         return cls(
             log_weight.log_softmax(-1),
             Conjugate(Known(), transitions),
-            Conjugate(family, rewards),
+            statistics.kind.point_mass(rewards),
             statistics,
         )
 
@@ -83,7 +54,7 @@ class Mixture:
             for name, (distribution, seen) in zip(("transitions", "rewards"), first._parts(), strict=True)
         )
         statistics = Statistics(
-            stack("statistics.transitions"), stack("statistics.rewards"), first.statistics.real
+            stack("statistics.transitions"), stack("statistics.rewards"), first.statistics.kind
         )
         return cls(stack("log_weight"), transitions, rewards, statistics)
 
@@ -133,7 +104,7 @@ class Mixture:
     @property
     def factorises(self) -> bool:
         """Whether an input's next transition and finite reward are independent, the component summed out."""
-        return not self.statistics.real and 1 in (
+        return self.statistics.kind.finite and 1 in (
             self.transitions.params.shape[2],
             self.rewards.params.shape[2],
         )

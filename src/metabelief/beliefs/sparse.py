@@ -9,9 +9,9 @@ import torch
 from scipy.special import gammaln
 from torch import Tensor
 
-from metabelief.beliefs.families import Family
 from metabelief.core.compiled import compiled
 from metabelief.core.outcomes.distributions import log_rising
+from metabelief.core.outcomes.families import Family
 
 
 class _Support(NamedTuple):

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Bernoulli, Categorical, Distribution
+from torch.distributions import Categorical, Distribution
 
 from metabelief.beliefs.base import Belief, Prediction
 from metabelief.beliefs.mixture import Mixture
 from metabelief.core.arrays import whole
 from metabelief.core.history import History
 from metabelief.core.limits import check_limit
-from metabelief.core.outcomes.distributions import Finite, student_mixture
+from metabelief.core.outcomes.conjugate import joint_chances
 from metabelief.core.seeds import Seed, choose, generator
 from metabelief.core.statistics import Statistics
 from metabelief.core.tabular import Tabular
@@ -23,19 +23,17 @@ from metabelief.core.worlds import Worlds
 
 @dataclass(frozen=True)
 class Forecast:
-    """The next outcome at each query, as a mixture in which move and reward are independent."""
+    """The next outcome at each query, as a mixture in which transition and reward are independent."""
 
     weight: Tensor  # [tasks, queries or 1, components]
     transitions: Tensor  # [tasks, queries, components or 1, successors] chances
-    rewards: Tensor  # [tasks, queries, components or 1, reward values] chances; if real, Student t (df, loc, scale)
+    rewards: Tensor  # [tasks, queries, components or 1, x] chances, or the parameters of a real reward's predictive
 
     def transition_probs(self) -> Tensor:  # [tasks, queries, successors]
         return torch.einsum("tqc,tqcm->tqm", self.weight, self.transitions)
 
     def outcome_probs(self) -> Tensor:  # [tasks, queries, successors, reward values]; finite rewards only
-        if self.transitions.shape[-1] > self.rewards.shape[-1]:
-            return torch.einsum("tqcm,tqcp->tqmp", self.transitions, self.weight[..., None] * self.rewards)
-        return torch.einsum("tqcm,tqcp->tqmp", self.weight[..., None] * self.transitions, self.rewards)
+        return joint_chances(self.weight, self.transitions, self.rewards)
 
 
 class TabularBelief(Belief):
@@ -69,11 +67,7 @@ class TabularBelief(Belief):
     def mean_world(self) -> Worlds:
         """[size] the posterior mean of every input's distribution. Real rewards get their predictive sd."""
         forecast = self.forecast(*self.every_input())
-        if self.space.real:
-            distribution = student_mixture(forecast.weight, *forecast.rewards.unbind(-1))
-            rewards = torch.stack([distribution.mean, distribution.stddev], -1)
-        else:
-            rewards = torch.einsum("tqc,tqcp->tqp", forecast.weight, forecast.rewards)
+        rewards = self.space.unknown_reward.average(forecast.weight, forecast.rewards)
         return Worlds(
             self.space, self.space.unflatten(forecast.transition_probs()), self.space.unflatten(rewards)
         )
@@ -105,16 +99,8 @@ class TabularBelief(Belief):
             forecast = Forecast(
                 forecast.weight, torch.ones_like(forecast.transitions[..., :1]), forecast.rewards
             )
-        if self.space.real:
-            df, loc, scale = forecast.rewards[..., None].unbind(-2)
-            parts = (forecast.weight[..., None] * forecast.transitions, df, loc + payoff[:, :, None], scale)
-            return student_mixture(
-                *(self._public(part.flatten(-2)) for part in torch.broadcast_tensors(*parts))
-            )
-        probs = self._public(forecast.outcome_probs().flatten(-2))
-        if self.space.payoffs is None and self.space.values.tolist() == [0, 1]:
-            return Bernoulli(probs[..., 1].clamp(0, 1), validate_args=False)
-        return Finite(self._public((payoff[..., None] + self.space.values).flatten(-2)), probs)
+        parts = (forecast.weight, forecast.transitions, forecast.rewards, payoff)
+        return self.space.unknown_reward.predictive(*map(self._public, parts))
 
     def imagine(self, state: Tensor, action: Tensor, rng: np.random.Generator) -> History:
         """An outcome from the predictive at each checked input, [size, queries], drawn independently."""
@@ -126,12 +112,7 @@ class TabularBelief(Belief):
             part.expand(*shape, -1).numpy()[place] for part in (forecast.transitions, forecast.rewards)
         )
         transition = torch.from_numpy(choose(transitions, rng))
-        if space.real:
-            unknown_reward = torch.from_numpy(
-                rewards[..., 1] + rewards[..., 2] * rng.standard_t(rewards[..., 0])
-            )
-        else:
-            unknown_reward = space.values[choose(rewards, rng)]
+        unknown_reward = torch.from_numpy(space.unknown_reward.imagine(rewards, rng))
         reward = unknown_reward + space.payoff[state, action, transition]
         return History(
             state, action, reward, space.successor[state, action, transition], torch.ones_like(reward)

@@ -32,7 +32,7 @@ class Settings(Command):
     )
     steps: PositiveInt | None = Field(None, description="how many steps to train; unlike minutes, repeatable")
     network: Choice = Field(
-        Choice(name="auto"), description="tabular, causal, ...; network.width=128 sets a size"
+        Choice(name="auto"), description="a built-in name or file.py:Class; network.width=128 sets a size"
     )
     init: str | None = Field(None, description="a model to start from")
     batch_size: PositiveInt | None = Field(None, description="tasks a step; the network has a default")
@@ -75,8 +75,8 @@ def run(settings: Settings) -> None:
         show(
             pd.DataFrame([{name: score for name, score in scores.items() if isinstance(score, int | float)}])
         )
-        if hasattr(source, "verdict"):
-            print(source.verdict(model))
+        if verdict := source.verdict(model):
+            print(verdict)
         print(f"Model: {settings.out}")
 
 

@@ -42,6 +42,11 @@ def whole(name: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
+def check_chances(name: str, chances: Tensor) -> None:
+    if not ((chances >= 0).all() and ((chances.sum(-1) - 1).abs() < 1e-5).all()):
+        raise ValueError(f"{name} must be chances: none negative or NaN, and each row summing to 1")
+
+
 def flags(name: str, value: Any, default: bool, shapes: list[tuple[int, ...]]) -> np.ndarray:
     """`value`, of any of `shapes`, as booleans of the first."""
     if value is None:

@@ -50,11 +50,13 @@ def check_name(what: str, name: str, known: Collection[str]) -> None:
         raise ValueError(f"unknown {what} {name!r}.{hint} Known: {', '.join(known) or 'none'}")
 
 
-def build(group: str, name: str, /, *arguments: Any, **settings: Any) -> Any:
+def build(group: str, name: str | type, /, *arguments: Any, **settings: Any) -> Any:
     """Make the object that `name` stands for, with `settings` checked against its annotations.
 
     The object's `origin` records the name and the settings, which is enough to make it again.
     """
+    if isinstance(name, type):
+        return _made(group, name.__name__, name, arguments, settings)
     if name.endswith(".py"):
         raise ValueError(f"{group}={name} needs the name of a class too, as in {name}:MyClass")
     if ".py:" in name:

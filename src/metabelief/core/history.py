@@ -43,6 +43,13 @@ class History:
         shown = torch.nn.functional.pad(self.count, (0, 1))
         return shown.where(shown > 0, torch.nan).nanmedian(1, keepdim=True).values.nan_to_num(1)
 
+    def refuse(self, wrong: Tensor, message: str) -> None:
+        """Raise `message`, filled in with the columns of the first `wrong` row that is not padding."""
+        wrong = wrong & (self.count > 0)
+        if wrong.any():
+            row = self[tuple(wrong.nonzero()[0])]
+            raise ValueError(message.format(**{name: value.tolist() for name, value in vars(row).items()}))
+
     def __getitem__(self, index: Any) -> Self:
         """Index every column alike, as in `history[:, :10]`."""
         return type(self)(*(getattr(self, column.name)[index] for column in fields(self)))

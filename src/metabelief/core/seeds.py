@@ -24,6 +24,16 @@ def choose(probs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return (edges <= point).sum(axis=-1)
 
 
+def multinomial(count: np.ndarray, chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """[..., outcomes] how often each outcome comes up in `count` draws, as floats."""
+    if chances.shape[-1] == 1:
+        return count[..., None].astype(np.float64)
+    drawn, pulled = np.zeros(chances.shape), count > 0
+    chances = chances[pulled]
+    drawn[pulled] = rng.multinomial(count[pulled], chances / chances.sum(-1, keepdims=True))
+    return drawn
+
+
 def dirichlet(concentration: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """One draw along the last axis, in log space so that tiny concentrations don't underflow."""
     with np.errstate(divide="ignore"):

@@ -14,6 +14,7 @@ from metabelief.core.catalog import check_name
 from metabelief.core.history import History, Step
 from metabelief.core.outcomes.base import Outcome
 from metabelief.core.outcomes.category import Category, Flag
+from metabelief.core.outcomes.conjugate import ConjugateOutcome
 from metabelief.core.outcomes.normal import Normal
 from metabelief.core.parts import Ids, Part, as_part
 from metabelief.core.problem import Problem
@@ -34,7 +35,8 @@ class _FiniteAsTables(ABCMeta):
     def __call__(cls, *arguments: Any, **parts: Any) -> Any:
         space = super().__call__(*arguments, **parts)
         finite = cls is Space and type(space.state) is type(space.action) is Ids
-        if not finite or space.terminated or space.contextual or isinstance(parts.get("reward"), Outcome):
+        pooled = space.reward is None or isinstance(space.reward, ConjugateOutcome)
+        if not finite or space.terminated or space.contextual or not pooled:
             return space
         tabular = pkgutil.resolve_name(_KINDS["tabular"])
         return tabular(

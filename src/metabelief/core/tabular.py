@@ -1,9 +1,8 @@
 """Finite states and actions: bandits and MDPs."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -13,23 +12,22 @@ from torch import Tensor
 from metabelief.core.arrays import flags, indices, numbers, whole
 from metabelief.core.history import History
 from metabelief.core.limits import check_limit
-from metabelief.core.outcomes.category import ROUNDING, Label
+from metabelief.core.outcomes.category import AMBIGUOUS_SUM, Category, Label
+from metabelief.core.outcomes.conjugate import ConjugateOutcome
 from metabelief.core.parts import Ids
 from metabelief.core.problem import Problem
-from metabelief.core.space import Space, reward_kind
+from metabelief.core.space import Rewards, Space, reward_kind
 from metabelief.core.statistics import Statistics
-
-_AMBIGUOUS = "a sum over {count:g} pulls is ambiguous here: give one row a pull"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Tabular(Space):
-    """Finite inputs. An outcome is a *move* and a *pay*, independent once the task is known.
+    """Finite states and actions. A transition and an unknown reward are independent once the task is known.
 
-    A transition is one of the input's `successors`, and earns its known `payoffs` entry. A reward is one of `rewards`.
-    The reward is their sum. Where reward and next state go together, list a successor once for each reward
-    that can come with it, put those rewards in `payoffs`, and leave `rewards` as None. Moves with the same
-    successor and payoff, as at a wall, cannot be told apart, so the first stands for them all.
+    A transition leads to one of the input's `successors`, and earns its known `payoffs` entry. The unknown reward,
+    one of `rewards`, is added to that. Where reward and next state go together, list a successor once for each
+    reward that can come with it, put those rewards in `payoffs`, and leave `rewards` as None. Transitions with the
+    same successor and payoff, as at a wall, cannot be told apart, so the first stands for them all.
 
     Attributes:
         rewards: the values that the unknown reward takes, "real" for any number, or None for no such reward.
@@ -44,7 +42,7 @@ class Tabular(Space):
 
     actions: int
     states: int = 1
-    rewards: Sequence[float] | Literal["real"] | None = None
+    rewards: Rewards = None
     successors: Any = None
     payoffs: Any = None
     exchangeable: bool = False
@@ -68,9 +66,17 @@ class Tabular(Space):
             if (repeats & (self.payoff.gather(-1, order).diff(dim=-1) != 0)).any():
                 raise ValueError("a successor may repeat with another payoff only where rewards=None")
 
+    @cached_property
+    def unknown_reward(self) -> ConjugateOutcome:
+        """The kind of the reward's unknown part, which is a certain zero where there is none."""
+        if self.reward is not None and not isinstance(self.reward, ConjugateOutcome):
+            raise ValueError(f"{self.reward} has no sufficient statistics: use it in Space(reward=…)")
+        return self.reward or Category((0.0,))
+
     @property
     def real(self) -> bool:
-        return isinstance(self.rewards, str) and self.rewards == "real"
+        """Whether search must draw rewards, as it cannot list them."""
+        return not self.unknown_reward.finite
 
     @property
     def inputs(self) -> int:
@@ -83,7 +89,7 @@ class Tabular(Space):
     @cached_property
     def values(self) -> Tensor:
         """[reward values] the values of a finite reward; a single zero where it is real or absent."""
-        return numbers("rewards", [0.0] if self.rewards is None or self.real else self.rewards)
+        return numbers("rewards", self.unknown_reward.support)
 
     @cached_property
     def successor(self) -> Tensor:
@@ -142,7 +148,7 @@ class Tabular(Space):
         return {
             "actions": self.actions,
             "states": self.states,
-            "rewards": self.rewards if self.rewards is None or self.real else self.values.tolist(),
+            "rewards": self.reward and self.reward.to_json(),
             "successors": None if self.successors is None else self.successor.tolist(),
             "payoffs": None if self.payoffs is None else self.payoff.tolist(),
             "exchangeable": self.exchangeable,
@@ -217,7 +223,7 @@ class Tabular(Space):
         between = (matches & (payoff > low[..., None]) & (payoff < high[..., None])).any(-1)
         highs = ((history.reward - low * count) / (high - low)).round().clamp(min=0).minimum(count)
         highs, high = (torch.where(several, part, 0) for part in (highs, high))
-        _refuse(history, between & (highs > 0) & (highs < count), _AMBIGUOUS)
+        history.refuse(between & (highs > 0) & (highs < count), AMBIGUOUS_SUM)
         rest = (history.reward - high * highs).where(highs < count, 0)
         won = (high * highs).where(highs < count, history.reward)
         return replace(history, count=count - highs, reward=rest).extend(
@@ -241,9 +247,9 @@ class Tabular(Space):
         check_limit("table entries", tasks * self.inputs * self.branching, "Use fewer tasks at a time.")
         transitions, rewards = (
             torch.zeros(tasks, self.inputs, size, dtype=torch.float64)
-            for size in (self.branching, 4 if self.real else len(self.values))
+            for size in (self.branching, self.unknown_reward.statistics)
         )
-        return Statistics(transitions, rewards, self.real)
+        return Statistics(transitions, rewards, self.unknown_reward)
 
     def split(self, history: History) -> tuple[Tensor, Tensor]:
         """Each row's move, [tasks, rows], and its reward summed over the row's pulls."""
@@ -252,9 +258,7 @@ class Tabular(Space):
             transition = history.next_state
         else:
             matches = self.successor[state, action] == history.next_state[..., None]
-            _refuse(
-                history, ~matches.any(-1), "state {state} and action {action} cannot lead to {next_state}"
-            )
+            history.refuse(~matches.any(-1), "state {state} and action {action} cannot lead to {next_state}")
             gap = (self.payoff[state, action] * count[..., None] - history.reward[..., None]).abs()
             transition = gap.masked_fill(~matches, torch.inf).argmin(-1)
         if self.payoffs is None:
@@ -266,58 +270,14 @@ class Tabular(Space):
 
         Rows of uneven tasks can come as one flat history, with `task` saying which of `tasks` each belongs to.
         """
-        statistics = self.empty_statistics(tasks or len(history.reward))
-        transition, unknown_reward = self.split(history)
+        size, kind = tasks or len(history.reward), self.unknown_reward
+        check_limit("table entries", size * self.entries, "Use fewer tasks at a time.")
+        transition, total = self.split(history)
         if task is None:
-            task = torch.arange(len(transition))[:, None].expand_as(transition)
-        place = (task, history.state * self.actions + history.action)
-        count = history.count
-        statistics.transitions.index_put_((*place, transition), count, accumulate=True)
-        if self.real:
-            pulls, rows, mean, squares = statistics.rewards.unbind(-1)
-            pulls += statistics.count
-            rows.index_put_(place, (count > 0).double(), accumulate=True)
-            mean.index_put_(place, unknown_reward, accumulate=True).div_(pulls.clamp(min=1))
-            squares.index_put_(
-                place, count * (unknown_reward / count.clamp(min=1) - mean[place]) ** 2, accumulate=True
-            )
-        else:
-            statistics.rewards.index_put_(place, self.count_values(history, unknown_reward), accumulate=True)
-        return statistics
-
-    def count_values(self, history: History, unknown_reward: Tensor) -> Tensor:
-        """How often each reward value came up in each row: [tasks, rows, reward values]."""
-        count, values = history.count, self.values
-        if self.rewards is None and self.payoffs is None:  # rewards are ignored
-            return count[..., None]
-        if len(values) == 2:
-            second = (
-                ((unknown_reward - values[0] * count) / (values[1] - values[0]))
-                .round()
-                .clamp(min=0)
-                .minimum(count)
-            )
-            counts = torch.stack([count - second, second], -1)
-        else:
-            if len(values) > 2:
-                _refuse(history, count > 1, _AMBIGUOUS)
-            nearest = (unknown_reward[..., None] - values * count[..., None]).abs().argmin(-1, keepdim=True)
-            counts = (torch.arange(len(values)) == nearest) * count[..., None]
-        slack = ROUNDING * (history.reward.abs() + values.abs().max())
-        if len(values) == 2:
-            slack = slack.clamp(max=0.1 * float((values[1] - values[0]).abs()))
-        allowed = "known in advance" if self.rewards is None else f"one of {values.tolist()}"
-        message = "the prior cannot produce reward {reward:g} from {count:g} pull(s) of action {action}: "
-        _refuse(
-            history,
-            (counts @ values - unknown_reward).abs() > slack,
-            f"{message}each pull's reward is {allowed}",
+            task = torch.arange(size)[:, None]
+        cell, cells = task * self.inputs + history.state * self.actions + history.action, size * self.inputs
+        transitions = torch.zeros(cells * self.branching, dtype=torch.float64).index_add_(
+            0, (cell * self.branching + transition).flatten(), history.count.flatten().double()
         )
-        return counts
-
-
-def _refuse(history: History, wrong: Tensor, message: str) -> None:
-    wrong = wrong & (history.count > 0)
-    if wrong.any():
-        row = history[tuple(wrong.nonzero()[0])]
-        raise ValueError(message.format(**{name: value.item() for name, value in vars(row).items()}))
+        rewards = kind.pool(cell, total, history, cells)
+        return Statistics(transitions.view(size, self.inputs, -1), rewards.view(size, self.inputs, -1), kind)

@@ -7,6 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from metabelief.core.arrays import check_chances
 from metabelief.core.tabular import Tabular
 
 
@@ -16,13 +17,13 @@ class Worlds:
 
     space: Tabular
     transitions: Tensor  # [..., states, actions, successors] chances
-    rewards: Tensor  # [..., states, actions, reward values] chances; if rewards are real, (mean, sd)
+    rewards: Tensor  # [..., states, actions, parameters] of the reward's unknown part: chances, or (mean, sd)
 
     @classmethod
     def of(cls, space: Tabular, *, moves: Any = None, pays: Any = None) -> Self:
         """Worlds from arrays. Leave out the part that has only one outcome, and a bandit's state axis."""
         given = {}
-        sizes = {"moves": space.branching, "pays": 2 if space.real else len(space.values)}
+        sizes = {"moves": space.branching, "pays": space.unknown_reward.parameters}
         for name, value in {"moves": moves, "pays": pays}.items():
             shape = (space.states, space.actions, sizes[name])
             if value is None and sizes[name] == 1:
@@ -44,7 +45,7 @@ class Worlds:
     @cached_property
     def mean_unknown_reward(self) -> Tensor:
         """[..., states, actions] the mean of the reward's unknown part."""
-        return self.rewards[..., 0] if self.space.real else self.rewards @ self.space.values
+        return self.space.unknown_reward.mean(self.rewards, self.space.values)
 
     @cached_property
     def mean_reward(self) -> Tensor:
@@ -60,19 +61,10 @@ class Worlds:
 
     def check(self) -> None:
         """Refuse tables that are not distributions."""
-        space = self.space
-        for name, chances in {
-            "moves": self.transitions,
-            "pays": None if space.real else self.rewards,
-        }.items():
-            if chances is not None and not (
-                (chances >= 0).all() and ((chances.sum(-1) - 1).abs() < 1e-5).all()
-            ):
-                raise ValueError(f"{name} must be chances: none negative or NaN, and each row summing to 1")
-        if (self.transitions * (space.successor < 0)).any():
+        check_chances("moves", self.transitions)
+        self.space.unknown_reward.check(self.rewards)
+        if (self.transitions * (self.space.successor < 0)).any():
             raise ValueError("a transition whose successor is -1 must have chance 0")
-        if space.real and not (self.rewards.isfinite().all() and (self.rewards[..., 1] > 0).all()):
-            raise ValueError("pays must be (mean, sd), finite and with sd above 0")
 
     def __getitem__(self, index: Any) -> Self:
         return replace(self, transitions=self.transitions[index], rewards=self.rewards[index])
@@ -82,4 +74,4 @@ def _meaning(space: Tabular, name: str) -> str:
     """Of the last axis of `moves` or `pays`."""
     if name == "moves":
         return f"the chance of each {'next state' if space.successors is None else 'listed successor'}"
-    return "(mean, sd)" if space.real else f"the chance of each of the rewards {space.values.tolist()}"
+    return space.unknown_reward.meaning

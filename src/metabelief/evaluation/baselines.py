@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metabelief.beliefs.families import ABSENT, Dirichlet
-from metabelief.beliefs.mixture import SURE, Conjugate, Mixture
+from metabelief.beliefs.mixture import Mixture
 from metabelief.beliefs.pooled import ConjugateBelief
+from metabelief.core.outcomes.families import ABSENT, SURE, Conjugate, Dirichlet
 from metabelief.core.statistics import Statistics
 from metabelief.core.tabular import Tabular
 from metabelief.core.worlds import Worlds

@@ -11,7 +11,7 @@ from torch import Tensor
 from metabelief.beliefs.features import FeatureBelief, Inputs, single_pulls
 from metabelief.core.seeds import generator
 from metabelief.evaluation.lengths import JOINT_STEPS
-from metabelief.histories.features import Lesson, lesson
+from metabelief.histories.features import PointBatch, draw_points
 from metabelief.priors.features import FeaturePrior
 
 _TOGETHER, _QUERIES, _WORLDS = 16, 16, 256
@@ -27,14 +27,14 @@ def measure_features(
     for length in lengths:
         for first in range(0, tasks, _TOGETHER):
             rng, size = generator(seed, "lengths", length, first), min(_TOGETHER, tasks - first)
-            drawn = lesson(prior, np.full(size, length), max(_QUERIES, JOINT_STEPS), rng)
+            drawn = draw_points(prior, np.full(size, length), max(_QUERIES, JOINT_STEPS), rng)
             for measure, name, values in _measure(beliefs, drawn, rng):
                 rows += [(measure, name, length, *pair) for pair in enumerate(values.tolist(), first)]
     return pd.DataFrame(rows, columns=["measure", "belief", "length", "task", "value"])
 
 
 def _measure(
-    starts: dict[str, FeatureBelief], drawn: Lesson, rng: np.random.Generator
+    starts: dict[str, FeatureBelief], drawn: PointBatch, rng: np.random.Generator
 ) -> Iterator[tuple[str, str, Tensor]]:
     """(measure, belief, a value for each task)."""
     size, inputs, classes = len(drawn.action), (drawn.state, drawn.action), starts["learned"].space.classes

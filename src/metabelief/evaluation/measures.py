@@ -9,6 +9,7 @@ from torch import Tensor
 
 from metabelief.beliefs.tabular import Forecast, TabularBelief
 from metabelief.core.history import History
+from metabelief.core.outcomes.category import Category
 from metabelief.core.outcomes.distributions import student_mixture
 from metabelief.core.statistics import Statistics
 from metabelief.core.tabular import Tabular
@@ -117,7 +118,10 @@ def log_chance(belief: TabularBelief, rows: History) -> Tensor:
             student_mixture(weight, *forecast.rewards.unbind(-1)).log_prob(unknown_reward)
             + weight.sum(-1).log()
         )
-    earned = (forecast.rewards * space.count_values(rows, unknown_reward)[:, :, None]).sum(-1)
+    earned = (
+        forecast.rewards
+        * Category(space.unknown_reward.support).counts(unknown_reward, rows.count)[:, :, None]
+    ).sum(-1)
     return (weight * earned).sum(-1).clamp(min=1e-300).log()
 
 

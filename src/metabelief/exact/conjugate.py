@@ -4,8 +4,7 @@ from typing import Any
 
 import torch
 
-from metabelief.beliefs.families import CERTAIN, Dirichlet, NormalInverseGamma
-from metabelief.beliefs.mixture import Conjugate
+from metabelief.core.outcomes.families import CERTAIN, Conjugate, Dirichlet, NormalInverseGamma
 
 
 def dirichlet(concentration: Any) -> Conjugate:

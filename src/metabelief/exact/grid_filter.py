@@ -10,13 +10,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from metabelief.beliefs.base import batch_size
-from metabelief.beliefs.families import Dirichlet
-from metabelief.beliefs.mixture import SURE, Conjugate, Mixture
+from metabelief.beliefs.mixture import Mixture
 from metabelief.beliefs.particles.belief import pick
 from metabelief.beliefs.simulators import Simulators
 from metabelief.beliefs.tabular import Forecast, TabularBelief
 from metabelief.core.history import History
 from metabelief.core.once import once
+from metabelief.core.outcomes.families import SURE, Conjugate, Dirichlet
 from metabelief.core.statistics import Statistics
 from metabelief.core.tabular import Tabular
 from metabelief.core.worlds import Worlds

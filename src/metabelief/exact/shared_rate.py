@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metabelief.beliefs.families import Known
-from metabelief.beliefs.mixture import SURE, Conjugate, Mixture
+from metabelief.beliefs.mixture import Mixture
 from metabelief.beliefs.pooled import InferredBelief
+from metabelief.core.outcomes.families import SURE, Conjugate, Known
 from metabelief.core.statistics import Statistics
 from metabelief.core.tabular import Tabular
 from metabelief.core.worlds import Worlds

@@ -3,6 +3,7 @@
 Behaviour reads the outcomes that the history shows, and never the task.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from metabelief.core.features import Features, log_uniform
 from metabelief.core.history import History
+from metabelief.histories.batches import Batches
 from metabelief.priors.base import Prior, Tasks
 from metabelief.priors.features import FeaturePrior, feature_prior
 
@@ -19,7 +21,7 @@ LABELS = 4  # outcomes at each target; their agreement is what tells noise from 
 
 
 @dataclass(frozen=True)
-class Lesson:
+class PointBatch:
     """Contexts, and targets whose inputs depend on nothing else."""
 
     seen: History
@@ -30,22 +32,43 @@ class Lesson:
     levels: Tensor  # [inputs]
 
 
+@dataclass(frozen=True)
+class PointBatches(Batches):
+    """Up to `rows` observations a task. A share `contamination` of tasks lie outside a prior of fixed scale."""
+
+    rows: int
+    targets: int
+    adaptive: float
+    contamination: float
+
+    def draw(self, prior: Prior, size: int, rng: np.random.Generator) -> Iterator[PointBatch]:
+        prior = feature_prior(prior)
+        longest = round(
+            4 + (self.rows - 4) * rng.random() ** 1.5
+        )  # short histories are cheaper, and matter more
+        shortest = longest // 2 if longest > 12 else 2 * prior.space.scale_free
+        lengths = np.r_[longest, rng.integers(shortest, longest + 1, size - 1)]
+        drawn = draw_points(prior.varied(rng), lengths, self.targets, rng, adaptive=self.adaptive)
+        free = prior.space.scale_free or prior.space.classes
+        yield drawn if free else contaminated(drawn, self.contamination, rng)
+
+
 def simulate(prior: Prior, tasks: int, rows: int, rng: np.random.Generator) -> History:
     """[tasks, rows] histories on fresh tasks."""
-    return lesson(feature_prior(prior), np.full(tasks, rows), 1, rng).seen
+    return draw_points(feature_prior(prior), np.full(tasks, rows), 1, rng).seen
 
 
-def lesson(
+def draw_points(
     prior: FeaturePrior, lengths: np.ndarray, targets: int, rng: np.random.Generator, *, adaptive: float = 0.6
-) -> Lesson:
+) -> PointBatch:
     """A fresh task for each of `lengths`. A share `adaptive` of them choose their inputs by the outcomes."""
     size, rows = len(lengths), int(lengths.max())
     tasks = prior.sample_tasks(size, rng)
-    zeal = rng.uniform(0.3, 0.95, (size, 1)) * (rng.random((size, 1)) < adaptive)
+    greed = rng.uniform(0.3, 0.95, (size, 1)) * (rng.random((size, 1)) < adaptive)
     shown = np.arange(rows) < lengths[:, None]
     state = prior.sample_contexts((size, rows + targets), rng)
     behave = _label if prior.space.classes else _climb
-    action, mean, reward = behave(prior, tasks, state, shown, zeal, rng)
+    action, mean, reward = behave(prior, tasks, state, shown, greed, rng)
     outcome = reward[:, rows:]
     if prior.space.classes:
         labels = np.stack([prior.observe(tasks, mean[:, rows:], rng) for _ in range(LABELS)], -1)
@@ -57,18 +80,18 @@ def lesson(
         for part in (state[:, rows:], action[:, rows:], outcome, mean[:, rows:])
     )
     seen = History(states, actions, rewards, torch.zeros_like(counts).long(), counts)
-    return Lesson(seen, *future, levels=torch.tensor(prior.space.levels))  # type: ignore[misc]
+    return PointBatch(seen, *future, levels=torch.tensor(prior.space.levels))  # type: ignore[misc]
 
 
-def with_strays(drawn: Lesson, share: float, rng: np.random.Generator) -> Lesson:
+def contaminated(drawn: PointBatch, share: float, rng: np.random.Generator) -> PointBatch:
     """A `share` of the tasks with their real outcomes stretched, shifted and made noisier than the prior says."""
     seen, each = drawn.seen, (len(drawn.mean), 1)
-    stray, sd = rng.random(each) < share, drawn.outcome.std(correction=0).item()
-    stretch = torch.from_numpy(np.where(stray, log_uniform(0.3, 10, each, rng), 1))
+    outside, sd = rng.random(each) < share, drawn.outcome.std(correction=0).item()
+    stretch = torch.from_numpy(np.where(outside, log_uniform(0.3, 10, each, rng), 1))
     shift = stretch * torch.from_numpy(
-        stray * sd * log_uniform(0.1, 10, each, rng) * rng.standard_normal(each)
+        outside * sd * log_uniform(0.1, 10, each, rng) * rng.standard_normal(each)
     )
-    noise = stretch * torch.from_numpy(stray * sd * log_uniform(0.05, 3, each, rng))
+    noise = stretch * torch.from_numpy(outside * sd * log_uniform(0.05, 3, each, rng))
     reward, outcome = (
         stretch * part + shift + noise * torch.from_numpy(rng.standard_normal(part.shape))
         for part in (seen.reward, drawn.outcome)
@@ -92,7 +115,7 @@ def _climb(
     tasks: Tasks,
     state: np.ndarray,
     shown: np.ndarray,
-    zeal: np.ndarray,
+    greed: np.ndarray,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Random inputs, mixed with ones near the highest outcomes, or the lowest, and ones on the bounds."""
@@ -106,22 +129,22 @@ def _climb(
             rank = np.minimum(rank, np.maximum(shown[:, : new.start].sum(1, keepdims=True) - 1, 0))
             parent = np.take_along_axis(np.argsort(-gain, 1, kind="stable"), rank, 1)
             near = np.take_along_axis(action, parent[..., None], 1)
-            action[:, new] = _move(prior.space, action[:, new], near, zeal * shown[:, :1], rng)
+            action[:, new] = _move(prior.space, action[:, new], near, greed * shown[:, :1], rng)
         mean[:, new] = prior.mean_reward(tasks, state[:, new], action[:, new])
         reward[:, new] = prior.observe(tasks, mean[:, new], rng)
     return action, mean, reward
 
 
 def _move(
-    space: Features, fresh: np.ndarray, near: np.ndarray, zeal: np.ndarray, rng: np.random.Generator
+    space: Features, fresh: np.ndarray, near: np.ndarray, greed: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     (low, high), numeric, each = space.bounds, np.array(space.levels) == 0, (*fresh.shape[:2], 1)
     radius = (high - low) * log_uniform(0.01, 0.4, each, rng) * (rng.random(each) > 0.03)
     nudged = np.clip(near + radius * rng.standard_normal(near.shape), low, high)
     local = np.where(numeric, nudged, np.where(rng.random(near.shape) < 0.3, fresh, near))
-    outward = numeric & (rng.random(near.shape) < zeal[..., None] * rng.random(each) ** 2)
+    outward = numeric & (rng.random(near.shape) < greed[..., None] * rng.random(each) ** 2)
     far = np.where(outward, np.where(fresh > (low + high) / 2, high, low), fresh)
-    return np.where(rng.random(each) < zeal[..., None], local, far)
+    return np.where(rng.random(each) < greed[..., None], local, far)
 
 
 def _label(
@@ -129,7 +152,7 @@ def _label(
     tasks: Tasks,
     state: np.ndarray,
     shown: np.ndarray,
-    zeal: np.ndarray,
+    greed: np.ndarray,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Random items, mixed with those on which a kernel ridge fit to the labels so far is most torn."""
@@ -152,7 +175,7 @@ def _label(
             ridge, np.eye(classes, dtype=np.float32)[labels[task, open_items[order]].astype(int)]
         )
         top = np.sort(votes, -1)[..., -2:]
-        score = zeal * (top[..., 1] - top[..., 0]) + (1 - zeal) * rng.random(squares.shape)
+        score = greed * (top[..., 1] - top[..., 0]) + (1 - greed) * rng.random(squares.shape)
         score[task, order] = np.inf
         order = np.concatenate([order, np.argsort(score, 1)[:, : new.stop - new.start]], 1)
     chosen = np.concatenate(

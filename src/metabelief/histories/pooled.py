@@ -1,19 +1,26 @@
 """Training examples for a network that reads pooled histories: a context, and a block of future outcomes."""
 
-from dataclasses import replace
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
 from metabelief.core.features import log_uniform
+from metabelief.core.history import History
 from metabelief.core.statistics import Statistics
+from metabelief.histories.batches import Batches
 from metabelief.histories.behaviours import Behaviours
 from metabelief.histories.sampler import Sampler
+from metabelief.priors.base import Prior
 
 _WALK = 100  # the longest trajectory; longer histories of an MDP are drawn in blocks
 # Blocks must be long enough to measure a rare outcome's rate. Longer ones make whatever the prior fixes
 # exactly, such as a known noise, so sharp in the loss that it drowns the rest.
 _BLOCK, _REAL_BLOCK = 100_000, 100
+_SCORED = 32  # fresh outcomes of each input that every prefix is scored on
+_SHORTEST = 32  # steps in the shortest batch; longer batches hold fewer tasks
 
 
 def log_uniform_counts(
@@ -45,3 +52,48 @@ def targets(sampler: Sampler) -> Statistics:
     scored = rng.random((size, sampler.space.inputs)) < rng.uniform(0.2, 1.5, (size, 1))
     most = min(sampler.most_pulls, _REAL_BLOCK if sampler.space.real else _BLOCK)
     return sampler.block(scored * log_uniform_counts(min(16, most // 4), most, size, rng)[:, None])
+
+
+@dataclass(frozen=True)
+class PooledBatches(Batches):
+    """(context, target) statistics. Where arms are exchangeable, a draw has from 2 to `arms` of them."""
+
+    arms: int
+
+    per_draw = 16
+
+    def draw(
+        self, prior: Prior, size: int, rng: np.random.Generator
+    ) -> Iterator[tuple[Statistics, Statistics]]:
+        if prior.space.exchangeable:
+            prior = prior.resized(actions=int(log_uniform_counts(2, self.arms, 1, rng)[0]))
+        sampler = Sampler(prior, size * self.per_draw, rng)
+        context, target = contexts(sampler), targets(sampler)
+        for start in range(0, sampler.size, size):
+            yield context[start : start + size], target[start : start + size]
+
+
+@dataclass(frozen=True)
+class PrefixBatches(Batches):
+    """Trajectories of up to `longest` steps, with fresh outcomes of every input on which to score each prefix."""
+
+    longest: int
+    arms: int
+
+    per_draw = 32
+
+    def draw(self, prior: Prior, size: int, rng: np.random.Generator) -> Iterator[tuple[History, Statistics]]:
+        if prior.space.exchangeable:
+            prior = prior.resized(actions=int(rng.integers(2, max(2, self.arms) + 1)))
+        # Drawing past the limit and clipping makes the longest length common.
+        length = min(
+            int(log_uniform_counts(min(_SHORTEST, self.longest), 1.3 * self.longest, 1, rng)[0]), self.longest
+        )
+        size = math.ceil(size * min(1, _SHORTEST / length))
+        sampler = Sampler(prior, size * self.per_draw, rng)
+        history = sampler.trajectories(length, Behaviours("mixed", sampler.size, sampler.space.inputs, rng))
+        target = sampler.block(
+            np.full((sampler.size, sampler.space.inputs), min(_SCORED, sampler.most_pulls))
+        )
+        for start in range(0, sampler.size, size):
+            yield history[start : start + size], target[start : start + size]

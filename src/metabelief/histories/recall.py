@@ -1,9 +1,17 @@
 """Training examples for a network that remembers past tasks: results so far, and actions to predict."""
 
-import numpy as np
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
+import torch
+from torch import Tensor
+
+from metabelief.histories.batches import Batches
 from metabelief.histories.pooled import log_uniform_counts
-from metabelief.priors.base import Tasks
+from metabelief.priors.base import Prior, Tasks, take
+from metabelief.priors.past import PastTasks
 
 _LONGEST, _QUERIES, _ROUNDS = 60, 32, 3
 
@@ -56,3 +64,46 @@ def episodes(
     anywhere = rng.integers(points, size=(size, min(_QUERIES // 2, points)))
     moments = np.stack([count, rows, mean, squares], -1)[task, tried]
     return tried, moments, np.concatenate([promising, again, anywhere], 1)
+
+
+@dataclass(frozen=True)
+class RecallBatch:
+    table: Any  # [points] what the network's memory holds of each
+    usable: Tensor  # [tasks, past]
+    tried: Tensor  # [tasks, n] rows of the table
+    moments: Tensor  # [tasks, n, 4]
+    asked: Tensor  # [tasks, queries]
+    truth: Tensor  # [tasks, queries] mean rewards
+    noise: Tensor  # [tasks]
+
+
+@dataclass(frozen=True)
+class RecallBatches(Batches):
+    """Tasks that may recall neither the past tasks that they were made from, nor those held out."""
+
+    recalled: Callable[[PastTasks, np.random.Generator], Any]
+
+    per_draw = 8
+
+    def draw(self, prior: Prior, size: int, rng: np.random.Generator) -> Iterator[RecallBatch]:
+        prior = past_tasks(prior)
+        table = self.recalled(prior, rng)
+        past, drawn = np.arange(len(prior.expected)), prior.sample_tasks(size * self.per_draw, rng)
+        for start in range(0, size * self.per_draw, size):
+            tasks = take(drawn, slice(start, start + size))
+            usable = prior.usable[past] & (tasks["sources"][..., None] != past).all(1)
+            thinned = usable & (rng.random(usable.shape) < rng.uniform(0.6, 1.4, (size, 1)))
+            usable = np.where(thinned.any(-1, keepdims=True), thinned, usable)
+            tried, moments, asked = episodes(tasks, table.shapes.numpy(), usable, rng)
+            truth = np.take_along_axis(tasks["values"], asked, 1)
+            # A row of padding keeps every tensor from being empty.
+            tried, moments = np.pad(tried, ((0, 0), (0, 1))), np.pad(moments, ((0, 0), (0, 1), (0, 0)))
+            yield RecallBatch(
+                table, *map(torch.from_numpy, (usable, tried, moments, asked, truth, tasks["noise"]))
+            )
+
+
+def past_tasks(prior: Prior) -> PastTasks:
+    if not isinstance(prior, PastTasks):
+        raise ValueError("network=recall remembers past tasks, so it trains only on a log")
+    return prior

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from metabelief.core.history import History
-from metabelief.core.seeds import choose
+from metabelief.core.seeds import choose, multinomial
 from metabelief.core.statistics import Statistics
 from metabelief.core.tabular import Tabular
 from metabelief.core.worlds import Worlds
@@ -101,20 +101,6 @@ class Sampler:
 def draw_block(worlds: Worlds, count: np.ndarray, rng: np.random.Generator) -> Statistics:
     """`count` [..., inputs] outcomes in each of [...] worlds."""
     transitions, rewards = (part.flatten(-3, -2).numpy() for part in (worlds.transitions, worlds.rewards))
-    if worlds.space.real:
-        mean, sd = rewards[..., 0], rewards[..., 1]
-        average = rng.normal(mean, sd / np.sqrt(np.maximum(count, 1))) * (count > 0)
-        squares = 2 * sd**2 * rng.standard_gamma(np.maximum(count - 1, 0) / 2)
-        earned = torch.from_numpy(np.stack([count, count, average, squares], -1))
-    else:
-        earned = _multinomial(count, rewards, rng)
-    return Statistics(_multinomial(count, transitions, rng), earned, worlds.space.real)
-
-
-def _multinomial(count: np.ndarray, chances: np.ndarray, rng: np.random.Generator) -> torch.Tensor:
-    if chances.shape[-1] == 1:
-        return torch.from_numpy(count[..., None].astype(np.float64))
-    drawn, pulled = np.zeros(chances.shape), count > 0
-    chances = chances[pulled]
-    drawn[pulled] = rng.multinomial(count[pulled], chances / chances.sum(-1, keepdims=True))
-    return torch.from_numpy(drawn)
+    kind = worlds.space.unknown_reward
+    seen = torch.from_numpy(kind.sample_statistics(rewards, count, rng))
+    return Statistics(torch.from_numpy(multinomial(count, transitions, rng)), seen, kind)

@@ -78,8 +78,8 @@ class LoggedActions(FromLog, PastTasks):
         held = copy.copy(self)
         vars(held)["drawn"] = self._validation
         rng = generator(0, "validation")
-        lessons = [lesson for _ in range(2) for lesson in network.lessons(held, 32, rng)]
-        return float(np.mean([float(network.loss(lesson)) for lesson in lessons]))
+        batches = [batch for _ in range(2) for batch in network.batches.draw(held, 32, rng)]
+        return float(np.mean([float(network.loss(batch)) for batch in batches]))
 
     def log_scores(self, model: Any, log: Log) -> dict[str, np.ndarray]:
         """Of the mean results of up to 24 of a task's actions, each predicted from those before it."""

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from metabelief.beliefs.families import Dirichlet, Family, NormalInverseGamma
+from metabelief.core.outcomes.families import Dirichlet, Family, NormalInverseGamma
 from metabelief.core.seeds import choose
 from metabelief.logs.log import Log
 from metabelief.logs.variational import TaskModel, Uncertain

@@ -1,7 +1,6 @@
 """What training and a model folder need from a network."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from torch import Tensor, nn
 from metabelief.beliefs.base import Belief
 from metabelief.core.space import Space
 from metabelief.core.tabular import Tabular
+from metabelief.histories.batches import Batches
 from metabelief.priors.base import Prior
 
 
@@ -18,20 +18,19 @@ class Network(nn.Module, ABC):
     """Built as `Network(space, **settings)` from a file in configs/network/."""
 
     origin: dict[str, Any]  # the name and settings that it was built from
-    lessons_per_draw = 1  # how many lessons one call of `lessons` yields
-    batch_size = 64  # the default number of tasks in a lesson
+    batches: Batches  # what it learns from
+    batch_size = 64  # the default number of tasks in a batch
     lr = 3e-3  # the default peak learning rate
 
     def prepare(self, prior: Prior, rng: np.random.Generator) -> None:
         """Set starting values from simulated outcomes, once, before training from scratch."""
 
-    @abstractmethod
-    def lessons(self, prior: Prior, size: int, rng: np.random.Generator) -> Iterator[Any]:
-        """Training batches of `size` tasks. Each is a tensor, or a dataclass or tuple of them."""
+    def calibrate(self, prior: Prior, rng: np.random.Generator) -> None:
+        """Fit anything that needs fresh tasks and the final weights, once, after training."""
 
     @abstractmethod
-    def loss(self, lesson: Any) -> Tensor:
-        """The mean negative log-likelihood of a lesson's targets, given its contexts."""
+    def loss(self, batch: Any) -> Tensor:
+        """The mean negative log-likelihood of a batch's targets, given its contexts."""
 
     @abstractmethod
     def belief(self, space: Space, tasks: int | None) -> Belief:

@@ -10,11 +10,10 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from metabelief.beliefs.base import Belief
-from metabelief.beliefs.families import ABSENT, Dirichlet
-from metabelief.beliefs.mixture import SURE, Conjugate
 from metabelief.beliefs.pooled import ConjugateBelief
 from metabelief.beliefs.sparse import SparseDirichlet
 from metabelief.core.limits import check_limit
+from metabelief.core.outcomes.families import ABSENT, SURE, Conjugate, Dirichlet
 from metabelief.core.problem import Problem
 from metabelief.core.tabular import Tabular
 from metabelief.core.worlds import Worlds

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 
 import numpy as np
-from torch.distributions import Normal
 
 from metabelief.core.history import Step
 from metabelief.core.seeds import choose
@@ -37,11 +36,7 @@ class TabularPrior(Prior):
         space, worlds, place = self.space, self.worlds(tasks), (np.arange(len(state)), state, action)
         rows = space.rows(state, action, Step(reward, next_state, np.zeros(len(state))))
         transition, unknown = space.split(rows)
-        rewards = worlds.rewards[place]
-        if space.real:
-            of_reward = Normal(*rewards.T).log_prob(unknown[:, 0])
-        else:
-            of_reward = (rewards * space.count_values(rows, unknown)[:, 0]).sum(-1).log()
+        of_reward = space.unknown_reward.log_prob(worlds.rewards[place], unknown[:, 0])
         return (worlds.transitions[place].gather(1, transition)[:, 0].log() + of_reward).numpy()
 
     def step_by_likelihood(
@@ -64,12 +59,9 @@ def step_worlds(
 ) -> tuple[np.ndarray, np.ndarray]:
     """One (reward, next_state) in each of [tasks] worlds. The draws taken don't depend on the action."""
     space, place = worlds.space, (np.arange(len(state)), state, action)
-    transition, distribution = choose(worlds.transitions.numpy()[place], rng), worlds.rewards.numpy()[place]
-    unknown_reward = (
-        rng.normal(distribution[:, 0], distribution[:, 1])
-        if space.real
-        else space.values.numpy()[choose(distribution, rng)]
+    transition = choose(worlds.transitions.numpy()[place], rng)
+    reward, taken = (
+        space.unknown_reward.sample(worlds.rewards.numpy()[place], rng),
+        (state, action, transition),
     )
-    return unknown_reward + space.payoff.numpy()[state, action, transition], space.successor.numpy()[
-        state, action, transition
-    ]
+    return reward + space.payoff.numpy()[taken], space.successor.numpy()[taken]

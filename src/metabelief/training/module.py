@@ -20,7 +20,7 @@ from metabelief.core.processes import pack
 from metabelief.model.network import Network
 from metabelief.priors.base import Prior
 from metabelief.training.muon import Muon
-from metabelief.training.stream import Lessons, map_tensors
+from metabelief.training.stream import BatchStream, map_tensors
 
 _TABLE_RATE = 20  # free tables learn this many times faster than the layers
 _WARM_UP = 0.02
@@ -101,11 +101,11 @@ class MetaTraining(LightningModule):
         return optimisers
 
     def train_dataloader(self) -> DataLoader:
-        lessons = Lessons(
-            self.network, self.prior, self.recipe["batch_size"], self.recipe["seed"], self.global_rank
+        batches = BatchStream(
+            self.network.batches, self.prior, self.recipe["batch_size"], self.recipe["seed"], self.global_rank
         )
         return DataLoader(
-            _Portable(lessons),
+            _Portable(batches),
             batch_size=None,
             sampler=range(self.progress.step, sys.maxsize),
             collate_fn=_detached_views if self.workers else _unchanged,
@@ -120,9 +120,9 @@ class MetaTraining(LightningModule):
         self._clock = self._saved = time.monotonic()
         self._validate()
 
-    def training_step(self, lesson: Any) -> None:
+    def training_step(self, batch: Any) -> None:
         progress, done = self.progress, self.done
-        loss = self.objective(lesson)
+        loss = self.objective(batch)
         self.network.zero_grad()
         self.manual_backward(loss)
         if (
@@ -186,10 +186,10 @@ class _Portable(Dataset):
         return pickle.loads, (pack(self._batches),)
 
 
-def _unchanged(lesson: Any) -> Any:
-    return lesson
+def _unchanged(batch: Any) -> Any:
+    return batch
 
 
-def _detached_views(lesson: Any) -> Any:
+def _detached_views(batch: Any) -> Any:
     """A view would send its whole draw between processes."""
-    return map_tensors(Tensor.clone, lesson)
+    return map_tensors(Tensor.clone, batch)

@@ -16,7 +16,7 @@ from metabelief.core.arrays import whole
 from metabelief.core.seeds import generator
 from metabelief.core.torch_state import isolated
 from metabelief.core.tracking import check_logger
-from metabelief.model.folder import CARD, load
+from metabelief.model.folder import CARD, build_network, is_users, load, read_card
 from metabelief.model.model import Model
 from metabelief.model.network import Network
 from metabelief.priors import base
@@ -37,7 +37,7 @@ def train(
     out: str | Path | None = None,
     steps: int | None = None,
     minutes: float | None = None,
-    network: str | None = None,
+    network: str | type[Network] | None = None,
     network_settings: dict[str, Any] | None = None,
     init: str | Path | Model | None = None,
     batch_size: int | None = None,
@@ -54,10 +54,11 @@ def train(
 
     With `out`, the model is saved there, and the same call resumes an unfinished run or returns a finished one.
     A different recipe is refused unless `overwrite` is set. `init` is a model to start from.
+    `network` is a built-in name, `file.py:Class` or a subclass of `Network`; by default, one that suits the prior.
     """
     prior = base.prior(prior)
     check_contract(prior)
-    advice = getattr(prior, "recipe", {})  # a prior may know what suits it; the caller's choices come first
+    advice = prior.recipe  # a prior may know what suits it; the caller's choices come first
     if steps is None and minutes is None:
         steps, minutes = advice.get("steps"), advice.get("minutes")
     if network is None:
@@ -67,7 +68,9 @@ def train(
     lr = advice.get("lr") if lr is None else lr
     check_logger(logger, logger_settings or {})
     hardware = catalog.build("trainer", trainer, **(trainer_settings or {}))
-    net = _first_network(prior, network, network_settings or {}, init, seed)
+    own = network if is_users(network) else None
+    start = None if init is None else load(init, network=own)
+    net = _first_network(prior, network, network_settings or {}, start, seed)
     for name, value in {"minutes": minutes, "lr": lr}.items():
         if value is not None and not 0 < value < math.inf:
             raise ValueError(f"{name} must be above zero; got {value}")
@@ -79,14 +82,14 @@ def train(
             "lr": lr or net.lr,
             "seed": seed,
             "processes": hardware.processes,
-            "init": None if init is None else load(init).card.get("recipe"),
-            "prior": getattr(prior, "fingerprint", None) or fingerprint(net, prior),
+            "init": start and start.card.get("recipe"),
+            "prior": prior.fingerprint or fingerprint(net.batches, prior),
             "network": net.origin,
         }
     )
     folder = None if out is None else Path(out).expanduser()
     with _claimed(folder if hardware.leads else None):
-        if folder and (finished := _finished(folder, recipe, overwrite)):
+        if folder and (finished := _finished(folder, recipe, own, overwrite)):
             return finished
         module = MetaTraining(net, prior, recipe, folder and folder / STATE, hardware.workers)
         if folder and (state := _saved_state(folder / STATE, recipe, overwrite)):
@@ -100,15 +103,20 @@ def train(
 
 
 def _first_network(
-    prior: base.Prior, name: str | None, settings: dict[str, Any], init: str | Path | Model | None, seed: int
+    prior: base.Prior,
+    name: str | type[Network] | None,
+    settings: dict[str, Any],
+    start: Model | None,
+    seed: int,
 ) -> Network:
-    rng, start = generator(seed, "weights"), None if init is None else load(init)
-    if start and name in (None, start.card["network"]["name"]):
-        name, settings = start.card["network"]["name"], start.network.origin["settings"] | settings
-    name = name or prior.network or prior.space.default_network
-    catalog.check_name("network", name, catalog.names("network"))
+    rng = generator(seed, "weights")
+    if start and (name in (None, start.network.origin["name"]) or is_users(name)):
+        name = name or (
+            type(start.network) if is_users(start.network.origin["name"]) else start.network.origin["name"]
+        )
+        settings = start.network.origin["settings"] | settings
     with isolated(rng):
-        network = catalog.build("network", name, prior.space, **settings)
+        network = build_network(name or prior.network or prior.space.default_network, prior.space, settings)
         if start is None:
             network.prepare(prior, rng)
             return network
@@ -139,12 +147,11 @@ def _claimed(folder: Path | None) -> Iterator[None]:
         yield
 
 
-def _finished(folder: Path, recipe: dict[str, Any], overwrite: bool) -> Model | None:
+def _finished(folder: Path, recipe: dict[str, Any], network: Any, overwrite: bool) -> Model | None:
     if overwrite or not (folder / CARD).exists():
         return None
-    model = load(folder)
-    _check_same(f"{folder} holds a finished model", model.card.get("recipe", {}), recipe)
-    return model
+    _check_same(f"{folder} holds a finished model", read_card(folder).get("recipe", {}), recipe)
+    return load(folder, network=network)
 
 
 def _saved_state(path: Path, recipe: dict[str, Any], overwrite: bool) -> dict[str, Any] | None:
@@ -173,8 +180,9 @@ def _assemble(module: MetaTraining, hardware: dict[str, Any]) -> Model:
     network, prior, recipe = module.network.cpu().eval().requires_grad_(False), module.prior, module.recipe
     if module.best_weights is not None:
         network.load_state_dict(module.best_weights)
+    network.calibrate(prior, generator(recipe["seed"], "calibration"))
     rng = generator(recipe["seed"], "held out")
-    draws = (network.lessons(prior, min(recipe["batch_size"], 32), rng) for _ in range(_HELD_OUT_DRAWS))
+    draws = (network.batches.draw(prior, min(recipe["batch_size"], 32), rng) for _ in range(_HELD_OUT_DRAWS))
     losses = torch.tensor([float(network.loss(next(draw))) for draw in draws])
     if not losses.isfinite().all():
         raise ValueError("training diverged: the loss on fresh tasks is not finite. Lower lr")
@@ -194,9 +202,8 @@ def _assemble(module: MetaTraining, hardware: dict[str, Any]) -> Model:
         "trainer": hardware,
         "scores": scores,
     }
-    model = Model(network, prior.space, _plain(card | {"data": getattr(prior, "card_data", None)}))
-    if hasattr(prior, "assess"):
-        model.card["scores"] |= _plain(prior.assess(model))
+    model = Model(network, prior.space, _plain(card | {"data": prior.card_data}))
+    model.card["scores"] |= _plain(prior.assess(model))
     return model
 
 

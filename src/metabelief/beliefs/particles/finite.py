@@ -14,14 +14,21 @@ import torch
 from torch import Tensor
 
 from metabelief.beliefs.base import Belief, batch_size
-from metabelief.beliefs.families import ABSENT, CERTAIN, Dirichlet, Family, NormalInverseGamma
-from metabelief.beliefs.mixture import Conjugate, Mixture
+from metabelief.beliefs.mixture import Mixture
 from metabelief.beliefs.particles.belief import ParticleBelief, even_quantiles, pick
 from metabelief.beliefs.pooled import PooledBelief
 from metabelief.beliefs.simulators import Simulators
 from metabelief.beliefs.tabular import Forecast
 from metabelief.core.limits import check_limit
 from metabelief.core.once import once
+from metabelief.core.outcomes.families import (
+    ABSENT,
+    CERTAIN,
+    Conjugate,
+    Dirichlet,
+    Family,
+    NormalInverseGamma,
+)
 from metabelief.core.statistics import Statistics
 from metabelief.core.worlds import Worlds
 
@@ -31,7 +38,7 @@ _LAST_RESORT = (
     1e-200  # scales those weights in a quadrature, where they serve only data that no node can produce
 )
 _ENOUGH = 30  # effective particles, past which those weights fall off
-_DOUBT = 1e-4  # the pseudo-count that a blurred particle gives to an outcome it rules out
+_CONTAMINATION = 1e-4  # the pseudo-count that a blurred particle gives to an outcome it rules out
 _QUANTILES = 256  # of a real reward, in a forecast
 _KEPT, _KEPT_ENTRIES = (24, 128), 2**24  # `mixture` is a resample of the cloud, smaller for a large batch
 
@@ -52,8 +59,8 @@ class _Chances:
         return seen.flatten(1) @ self._logs
 
     def around(self, centre: Tensor, strength: float) -> Tensor:
-        doubt = _DOUBT * self.possible if strength < CERTAIN else 0
-        return (centre * strength + doubt).clamp(min=ABSENT)
+        floor = _CONTAMINATION * self.possible if strength < CERTAIN else 0
+        return (centre * strength + floor).clamp(min=ABSENT)
 
     @once
     def matched(self) -> Tensor:
@@ -229,7 +236,7 @@ class FiniteParticles(PooledBelief, ParticleBelief):
         return Forecast(chance, joint / chance[..., None], rewards)
 
     def _real_forecast(self, row: Tensor) -> Forecast:
-        """Each query gets the particles at evenly spaced quantiles of its own mean pay."""
+        """Each query gets the particles at evenly spaced quantiles of its own mean reward."""
         (weight, blurred), (transitions, rewards) = self._weighed, self.cloud.parts
         quantile = even_quantiles(self.size, _QUANTILES)
         picked = row.new_empty(*row.shape, _QUANTILES)
@@ -253,7 +260,7 @@ class FiniteParticles(PooledBelief, ParticleBelief):
         """As `Mixture.moments`, over the whole cloud and not a resample of it."""
         (weight, blurred), (transitions, rewards) = self._weighed, self.cloud.parts
         each = torch.einsum("pim,im->pi", transitions.table, transition_values)
-        each += rewards.table[..., 0] if self.space.real else rewards.table @ reward_values
+        each += self.space.unknown_reward.mean(rewards.table, reward_values)
         centre, share = each.mean(0), blurred.log_weight.exp().sum(-1, keepdim=True)
         mean, variance = _alone(blurred).moments(transition_values, reward_values)
         first = weight @ (each - centre) + share * (mean - centre)

@@ -9,19 +9,26 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.distributions import Bernoulli, Categorical, Distribution
 
-from metabelief.core.arrays import indices, numbers
+from metabelief.core.arrays import check_chances, indices, numbers
+from metabelief.core.history import History
 from metabelief.core.outcomes.base import Head, Outcome
+from metabelief.core.outcomes.conjugate import ConjugateOutcome, joint_chances
+from metabelief.core.outcomes.conjugate_heads import ConjugateHead, DirichletHead
 from metabelief.core.outcomes.distributions import Finite
-from metabelief.core.seeds import choose
+from metabelief.core.outcomes.families import Conjugate, Known
+from metabelief.core.seeds import choose, multinomial
 
+AMBIGUOUS_SUM = "a sum over {count:g} pulls is ambiguous here: give one row a pull"
 ROUNDING = 1e-6  # rewards that went through float32 or a text file still match their declared values
 
 
 @dataclass(frozen=True)
-class Category(Outcome):
+class Category(ConjugateOutcome):
     """A reward that takes one of `values`."""
 
     values: tuple[float, ...]
+
+    finite = True
 
     @property
     def outputs(self) -> int:
@@ -46,6 +53,86 @@ class Category(Outcome):
 
     def head(self) -> Head:
         return ChanceHead(self)
+
+    @property
+    def statistics(self) -> int:
+        return len(self.values)
+
+    @property
+    def parameters(self) -> int:
+        return len(self.values)
+
+    @property
+    def meaning(self) -> str:
+        return f"the chance of each of the rewards {list(self.values)}"
+
+    @property
+    def support(self) -> tuple[float, ...]:
+        return self.values
+
+    def counts(self, total: Tensor, count: Tensor) -> Tensor:
+        """[..., values] how often each value came up, to the nearest, in rows that sum `count` rewards."""
+        if len(self.values) == 2:
+            low, high = self.values
+            second = ((total - low * count) / (high - low)).round().clamp(min=0).minimum(count)
+            return torch.stack([count - second, second], -1)
+        return F.one_hot(self._nearest(total / count.clamp(min=1)), len(self.values)) * count[..., None]
+
+    def pool(self, cell: Tensor, total: Tensor, rows: History, cells: int) -> Tensor:
+        counts, values = self.counts(total, rows.count), total.new_tensor(self.values)
+        slack = ROUNDING * (rows.reward.abs() + values.abs().max())
+        if len(values) > 2:
+            rows.refuse(rows.count > 1, AMBIGUOUS_SUM)
+        elif len(values) == 2:  # in a large sum, rounding must not pass for a whole reward
+            slack = slack.clamp(max=0.1 * abs(self.values[1] - self.values[0]))
+        allowed = "known in advance" if self.values == (0,) else f"one of {list(self.values)}"
+        rows.refuse(
+            (counts @ values - total).abs() > slack,
+            "the prior cannot produce reward {reward:g} from {count:g} pull(s) of action {action}: "
+            f"each pull's reward is {allowed}",
+        )
+        return counts.new_zeros(cells, len(values)).index_add_(0, cell.flatten(), counts.flatten(0, -2))
+
+    def merge(self, first: Tensor, second: Tensor) -> Tensor:
+        return first + second
+
+    def total(self, seen: Tensor, values: Tensor) -> Tensor:
+        return seen @ values
+
+    def check(self, known: Tensor) -> None:
+        check_chances("pays", known)
+
+    def mean(self, known: Tensor, values: Tensor) -> Tensor:
+        return known @ values
+
+    def log_prob(self, known: Tensor, reward: Tensor) -> Tensor:
+        return known.gather(-1, self._nearest(reward)[..., None])[..., 0].log()
+
+    def sample(self, known: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return np.take(self.values, choose(known, rng))
+
+    def sample_statistics(self, known: np.ndarray, count: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return multinomial(count, known, rng)
+
+    def point_mass(self, known: Tensor) -> Conjugate:
+        return Conjugate(Known(), known)
+
+    def predictive(
+        self, weight: Tensor, transitions: Tensor, forecast: Tensor, payoff: Tensor
+    ) -> Distribution:
+        probs = joint_chances(weight, transitions, forecast).flatten(-2)
+        if self.values == (0, 1) and payoff.shape[-1] == 1 and not payoff.any():
+            return Bernoulli(probs[..., 1].clamp(0, 1), validate_args=False)
+        return Finite((payoff[..., None] + payoff.new_tensor(self.values)).flatten(-2), probs)
+
+    def average(self, weight: Tensor, forecast: Tensor) -> Tensor:
+        return torch.einsum("...c,...cp->...p", weight, forecast)
+
+    def imagine(self, forecast: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self.sample(forecast, rng)
+
+    def conjugate_head(self) -> ConjugateHead:
+        return DirichletHead(torch.ones(1, len(self.values)) > 0)
 
     def _nearest(self, given: Tensor) -> Tensor:
         return (given[..., None] - given.new_tensor(self.values, dtype=torch.float64)).abs().argmin(-1)

@@ -7,14 +7,24 @@ import numpy as np
 import torch
 from torch import Tensor, distributions
 
-from metabelief.core.outcomes.base import Head, Outcome
+from metabelief.core.history import History
+from metabelief.core.moments import pool_moments
+from metabelief.core.outcomes.base import Head
+from metabelief.core.outcomes.conjugate import ConjugateOutcome
+from metabelief.core.outcomes.conjugate_heads import ConjugateHead, NormalInverseGammaHead
+from metabelief.core.outcomes.distributions import student_mixture
+from metabelief.core.outcomes.families import CERTAIN, Conjugate, NormalInverseGamma
 from metabelief.core.outcomes.real import RealHead
 
 LOG_SCALES = (-7.0, 4.0)  # the range of a predicted sd, in units of the outcome's sd under the prior
 
 
 @dataclass(frozen=True)
-class Normal(Outcome):
+class Normal(ConjugateOutcome):
+    """Its statistics are (count, rows, mean, centred squares), and its predictive is Student's t (df, loc, scale)."""
+
+    finite = False
+
     @property
     def outputs(self) -> int:
         return 2
@@ -31,3 +41,70 @@ class Normal(Outcome):
 
     def head(self) -> Head:
         return RealHead(self)
+
+    @property
+    def statistics(self) -> int:
+        return 4
+
+    @property
+    def parameters(self) -> int:
+        return 2
+
+    @property
+    def meaning(self) -> str:
+        return "(mean, sd)"
+
+    def pool(self, cell: Tensor, total: Tensor, rows: History, cells: int) -> Tensor:
+        return pool_moments(cell.flatten(), total.flatten(), rows.count.flatten(), cells)
+
+    def merge(self, first: Tensor, second: Tensor) -> Tensor:
+        count_a, rows_a, mean_a, squares_a = first.unbind(-1)
+        count_b, rows_b, mean_b, squares_b = second.unbind(-1)
+        count, gap = count_a + count_b, mean_b - mean_a
+        share = count_b / count.clamp(min=1)
+        squares = squares_a + squares_b + gap**2 * count_a * share
+        return torch.stack([count, rows_a + rows_b, mean_a + gap * share, squares], -1)
+
+    def total(self, seen: Tensor, values: Tensor) -> Tensor:
+        return seen[..., 0] * seen[..., 2]
+
+    def check(self, known: Tensor) -> None:
+        if not (known.isfinite().all() and (known[..., 1] > 0).all()):
+            raise ValueError("pays must be (mean, sd), finite and with sd above 0")
+
+    def mean(self, known: Tensor, values: Tensor) -> Tensor:
+        return known[..., 0]
+
+    def log_prob(self, known: Tensor, reward: Tensor) -> Tensor:
+        return distributions.Normal(*known.unbind(-1), validate_args=False).log_prob(reward)
+
+    def sample(self, known: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return rng.normal(known[..., 0], known[..., 1])
+
+    def sample_statistics(self, known: np.ndarray, count: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        mean, sd = known[..., 0], known[..., 1]
+        average = rng.normal(mean, sd / np.sqrt(np.maximum(count, 1))) * (count > 0)
+        squares = 2 * sd**2 * rng.standard_gamma(np.maximum(count - 1, 0) / 2)
+        return np.stack([count, count, average, squares], -1)
+
+    def point_mass(self, known: Tensor) -> Conjugate:
+        mean, sd = known.unbind(-1)
+        certain = torch.full_like(mean, CERTAIN)
+        return Conjugate(NormalInverseGamma(), torch.stack([mean, certain, certain, certain * sd**2], -1))
+
+    def predictive(
+        self, weight: Tensor, transitions: Tensor, forecast: Tensor, payoff: Tensor
+    ) -> distributions.Distribution:
+        df, loc, scale = forecast[..., None].unbind(-2)
+        parts = (weight[..., None] * transitions, df, loc + payoff[..., None, :], scale)
+        return student_mixture(*(part.flatten(-2) for part in torch.broadcast_tensors(*parts)))
+
+    def average(self, weight: Tensor, forecast: Tensor) -> Tensor:
+        mixture = student_mixture(weight, *forecast.unbind(-1))
+        return torch.stack([mixture.mean, mixture.stddev], -1)
+
+    def imagine(self, forecast: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return forecast[..., 1] + forecast[..., 2] * rng.standard_t(forecast[..., 0])
+
+    def conjugate_head(self) -> ConjugateHead:
+        return NormalInverseGammaHead()

@@ -12,6 +12,7 @@ from metabelief.beliefs.mixture import Mixture
 from metabelief.beliefs.tabular import Forecast, TabularBelief
 from metabelief.core.history import History
 from metabelief.core.once import once
+from metabelief.core.outcomes.category import Category
 from metabelief.core.seeds import dirichlet, generator
 from metabelief.core.statistics import Statistics
 from metabelief.core.tabular import Tabular
@@ -92,7 +93,10 @@ class CausalBelief(TabularBelief):
             for part in (steps.row, steps.transition, steps.reward, history.count, ends)
         )
         if len(self.space.values) == 2:
-            wins = self.space.count_values(history, self.space.split(history)[1])[..., 1].gather(1, source)
+            wins = Category(self.space.unknown_reward.support).counts(
+                self.space.split(history)[1], history.count
+            )
+            wins = wins[..., 1].gather(1, source)
             before, count = pull - (end - count), count.clamp(min=1)
             reward = (
                 ((before + 1) * wins / count + 0.5).floor() - (before * wins / count + 0.5).floor()

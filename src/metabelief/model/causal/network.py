@@ -4,7 +4,6 @@ Nothing about exchangeability or conjugacy is built in, which makes it the basel
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -15,21 +14,17 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from metabelief.beliefs.base import Belief
-from metabelief.beliefs.families import CERTAIN
 from metabelief.core.history import History
+from metabelief.core.outcomes.conjugate_heads import COUNT_FEATURES, NormalInverseGammaHead, count_features
+from metabelief.core.outcomes.families import CERTAIN
 from metabelief.core.space import Space
 from metabelief.core.statistics import Statistics
 from metabelief.core.tabular import Tabular
-from metabelief.histories.behaviours import Behaviours
-from metabelief.histories.pooled import log_uniform_counts
+from metabelief.histories.pooled import PrefixBatches
 from metabelief.histories.sampler import Sampler
 from metabelief.model.layers import Block, KeysValues
 from metabelief.model.network import Network, tabular
-from metabelief.model.pooled.heads import COUNT_FEATURES, RealHead, count_features
 from metabelief.priors.base import Prior
-
-_SCORED = 32  # fresh outcomes of each input that every prefix is scored on
-_SHORTEST = 32  # steps in the shortest lesson; longer lessons hold fewer tasks
 
 
 @dataclass(frozen=True)
@@ -44,7 +39,7 @@ class Steps:
     @classmethod
     def of(cls, space: Tabular, history: History) -> Self:
         transition, reward = space.split(history)
-        reward = reward if space.real else space.count_values(history, reward).argmax(-1)
+        reward = reward if space.real else (reward[..., None] - space.values).abs().argmin(-1)
         return cls(history.state * space.actions + history.action, transition, reward, history.count > 0)
 
 
@@ -67,9 +62,6 @@ class CausalTransformer(Network):
     A world is drawn by imagining `imagined` more outcomes of each input.
     """
 
-    lessons_per_draw = 32
-    batch_size = 64
-
     def __init__(
         self,
         space: Space,
@@ -85,8 +77,9 @@ class CausalTransformer(Network):
         space = tabular(space, "causal")
         self.space = space = space.resized(actions=max(arms, space.actions)) if space.exchangeable else space
         self.context, self.imagined = context, imagined
+        self.batches = PrefixBatches(context, space.actions)
         self.rewards = 2 if space.real else len(space.values)
-        self.units = RealHead()
+        self.units = NormalInverseGammaHead()
         self.start = nn.Parameter(torch.randn(width))
         self.embed_transition = nn.Embedding(space.inputs * space.branching, width)
         self.embed_reward = nn.Embedding(space.inputs * self.rewards, width)
@@ -154,27 +147,8 @@ class CausalTransformer(Network):
         )
         return transitions, torch.stack([torch.full_like(mean, CERTAIN), mean, scale], -1)
 
-    def lessons(
-        self, prior: Prior, size: int, rng: np.random.Generator
-    ) -> Iterator[tuple[Steps, Statistics]]:
-        if self.space.exchangeable:
-            prior = prior.resized(actions=int(rng.integers(2, max(2, self.space.actions) + 1)))
-        length = int(
-            log_uniform_counts(min(_SHORTEST, self.context), 1.3 * self.context, 1, rng)[0].clip(
-                max=self.context
-            )
-        )
-        size = math.ceil(size * min(1, _SHORTEST / length))
-        sampler = Sampler(prior, size * self.lessons_per_draw, rng)
-        history = sampler.trajectories(length, Behaviours("mixed", sampler.size, sampler.space.inputs, rng))
-        target = sampler.block(
-            np.full((sampler.size, sampler.space.inputs), min(_SCORED, sampler.most_pulls))
-        )
-        for start in range(0, sampler.size, size):
-            yield Steps.of(sampler.space, history[start : start + size]), target[start : start + size]
-
-    def loss(self, lesson: tuple[Steps, Statistics]) -> Tensor:
-        steps, target = lesson
+    def loss(self, batch: tuple[History, Statistics]) -> Tensor:
+        steps, target = Steps.of(self.space, batch[0]), batch[1]
         outputs, _ = self(self.begin(len(steps.row)), steps)
         transitions, rewards = (
             distribution[:, :, : target.transitions.shape[1]] for distribution in self.distributions(outputs)

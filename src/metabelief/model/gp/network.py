@@ -4,7 +4,6 @@ Conditioning on the history is built in, and exact. What is learned is the hyper
 corrections that make the ensemble's predictive that of the prior.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Annotated
 
@@ -17,7 +16,7 @@ from metabelief.beliefs.base import Belief, batch_size
 from metabelief.core.features import Features
 from metabelief.core.history import History
 from metabelief.core.space import Space
-from metabelief.histories.features import LABELS, Lesson, lesson, with_strays
+from metabelief.histories.features import LABELS, PointBatch, PointBatches, draw_points
 from metabelief.model.gp.belief import Ensemble, EnsembleBelief
 from metabelief.model.gp.processes import GaussianProcesses
 from metabelief.model.gp.readouts import LabelReadout, RealReadout
@@ -68,8 +67,8 @@ class FeatureNetwork(Network):
         super().__init__()
         if not isinstance(space, Features):
             raise ValueError("this network is for feature vectors, and the prior is tabular")
-        self.rows, self.targets, self.adaptive, self.space = rows, targets, adaptive, space
-        self.strays, self.plain, self.shortcut = strays, plain, shortcut
+        self.space, self.plain, self.shortcut = space, plain, shortcut
+        self.batches = PointBatches(rows, targets, adaptive, contamination=strays)
         named = space.max_inputs is None  # whether each input has a fixed meaning
         inputs, numbers = (named * (space.contexts + size) for size in (space.inputs, space.levels.count(0)))
         self.transformer = HyperparameterTransformer(heads, layers, width, _SUMMARY, inputs, plain)
@@ -82,7 +81,7 @@ class FeatureNetwork(Network):
         self.register_buffer("context_scale", torch.tensor([[0.0], [1.0]]).double().repeat(1, space.contexts))
 
     def prepare(self, prior: Prior, rng: np.random.Generator) -> None:
-        seen = lesson(feature_prior(prior), np.full(256, 8), 1, rng, adaptive=0).seen
+        seen = draw_points(feature_prior(prior), np.full(256, 8), 1, rng, adaptive=0).seen
         for name, sample in {"outcome_scale": seen.reward, "context_scale": seen.state}.items():
             if sample.numel():
                 sd = sample.std((0, 1))
@@ -95,15 +94,7 @@ class FeatureNetwork(Network):
     def read_outs(self) -> list[Tensor]:
         return [self.get_parameter("transformer.output.4.weight")]
 
-    def lessons(self, prior: Prior, size: int, rng: np.random.Generator) -> Iterator[Lesson]:
-        longest = round(4 + (self.rows - 4) * rng.random() ** 1.5)
-        shortest = longest // 2 if longest > 12 else 2 * self.space.scale_free
-        lengths = np.r_[longest, rng.integers(shortest, longest + 1, size - 1)]
-        drawn = lesson(feature_prior(prior).varied(rng), lengths, self.targets, rng, adaptive=self.adaptive)
-        free = self.space.scale_free or self.space.classes
-        yield drawn if free else with_strays(drawn, self.strays, rng)
-
-    def loss(self, batch: Lesson) -> Tensor:
+    def loss(self, batch: PointBatch) -> Tensor:
         classes, levels = batch.outcome.shape[-1] if self.space.classes else 0, tuple(batch.levels.tolist())
         arms = levels[0] * bool(self.space.actions)
         space = replace(self.space, inputs=len(levels), levels=levels, classes=classes, actions=arms)

@@ -5,7 +5,6 @@ own counts and reweights the components by their marginal likelihood.
 """
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -14,15 +13,21 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
 from metabelief.beliefs.base import Belief
-from metabelief.beliefs.mixture import SURE, Mixture
+from metabelief.beliefs.mixture import Mixture
 from metabelief.beliefs.pooled import InferredBelief
+from metabelief.core.outcomes.conjugate_heads import (
+    COUNT_FEATURES,
+    ConjugateHead,
+    DirichletHead,
+    count_features,
+)
+from metabelief.core.outcomes.families import SURE
 from metabelief.core.space import Space
 from metabelief.core.statistics import Statistics
-from metabelief.histories.pooled import contexts, log_uniform_counts, targets
+from metabelief.histories.pooled import PooledBatches
 from metabelief.histories.sampler import Sampler
 from metabelief.model.layers import Block
 from metabelief.model.network import Network, tabular
-from metabelief.model.pooled.heads import COUNT_FEATURES, CategoricalHead, Head, RealHead, count_features
 from metabelief.priors.base import Prior
 
 _LOG_DIFFUSE = math.log(1e-6)  # the fixed weight that lets data win over a wrong prior
@@ -37,7 +42,6 @@ class PooledTransformer(Network):
     `marginal` is the weight in the loss of each input's next outcome, beside that of the whole block.
     """
 
-    lessons_per_draw = 16
     lr = 1.5e-3
     most_pulls: Tensor
 
@@ -55,13 +59,12 @@ class PooledTransformer(Network):
         super().__init__()
         self.space = space = tabular(space, "tabular")
         self.arms, self.marginal = max(arms, space.actions), marginal
-        parts: dict[str, Head] = {}
+        self.batches = PooledBatches(self.arms)
+        parts: dict[str, ConjugateHead] = {}
         if space.branching > 1:
-            parts["transitions"] = CategoricalHead(space.successor.flatten(0, 1) >= 0)
-        if space.real or len(space.values) > 1:
-            parts["rewards"] = (
-                RealHead() if space.real else CategoricalHead(torch.ones(1, len(space.values)) > 0)
-            )
+            parts["transitions"] = DirichletHead(space.successor.flatten(0, 1) >= 0)
+        if space.unknown_reward.statistics > 1:
+            parts["rewards"] = space.unknown_reward.conjugate_head()
         if not parts:
             raise ValueError("nothing is unknown here: every input has one possible outcome")
         self.parts, self._modules["part"] = parts, nn.ModuleDict(parts)
@@ -124,7 +127,7 @@ class PooledTransformer(Network):
             nothing = Statistics(
                 torch.zeros_like(statistics.transitions),
                 torch.zeros_like(statistics.rewards),
-                statistics.real,
+                statistics.kind,
             )
             sure = SURE.to(count.device)
             return Mixture(
@@ -178,25 +181,15 @@ class PooledTransformer(Network):
         if specific:
             self.own[:] = spread_out(averages, specific).transpose(0, 1).clamp(-5, 5)
 
-    def lessons(
-        self, prior: Prior, size: int, rng: np.random.Generator
-    ) -> Iterator[tuple[Statistics, Statistics]]:
-        if self.space.exchangeable:
-            prior = prior.resized(actions=int(log_uniform_counts(2, self.arms, 1, rng)[0]))
-        sampler = Sampler(prior, size * self.lessons_per_draw, rng)
-        context, target = contexts(sampler), targets(sampler)
-        for start in range(0, sampler.size, size):
-            yield context[start : start + size], target[start : start + size]
-
-    def loss(self, lesson: tuple[Statistics, Statistics]) -> Tensor:
-        context, target = lesson
+    def loss(self, batch: tuple[Statistics, Statistics]) -> Tensor:
+        context, target = batch
         posterior = self(context)
         pulls = target.count
         surprise = -posterior.log_joint(target).logsumexp(-1)
         objective = surprise.mean()
         # Where no finite mixture fits a long block, its likelihood alone would bend the one-step predictive.
         for name in self.parts:
-            if name == "transitions" or not target.real:
+            if name == "transitions" or target.kind.finite:
                 distribution, seen = getattr(posterior, name), getattr(context, name)
                 chances = distribution.family.mixed(posterior.log_weight.exp(), distribution.params, seen)
                 shares = getattr(target, name) / pulls.clamp(min=1)[..., None]

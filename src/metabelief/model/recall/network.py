@@ -7,8 +7,7 @@ train it. In training, a task is never in the memory that predicts it.
 """
 
 import copy
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -21,13 +20,13 @@ from metabelief.beliefs.marginals import Marginals
 from metabelief.core.features import Features
 from metabelief.core.similarity import same
 from metabelief.core.space import Space
-from metabelief.histories.recall import episodes
+from metabelief.histories.recall import RecallBatch, RecallBatches, past_tasks
 from metabelief.model.network import Network
 from metabelief.model.recall.belief import Encoded, RecallBelief
 from metabelief.model.recall.memory import Memory, Recalled
 from metabelief.model.recall.regression import Hyperparameters, Regression
 from metabelief.model.recall.resemblance import PAIR_FEATURES, USUAL_ROWS, Profile, pair_features
-from metabelief.priors.base import Prior, take
+from metabelief.priors.base import Prior
 from metabelief.priors.past import PastTasks
 
 _PROCESS_FEATURES, _TASK_FEATURES = 11, 10
@@ -39,21 +38,9 @@ _HIDING = (
 )
 
 
-@dataclass(frozen=True)
-class Lesson:
-    table: Recalled  # [points]
-    usable: Tensor  # [tasks, past]
-    tried: Tensor  # [tasks, n] rows of the table
-    moments: Tensor  # [tasks, n, 4]
-    asked: Tensor  # [tasks, queries]
-    truth: Tensor  # [tasks, queries] mean rewards
-    noise: Tensor  # [tasks]
-
-
 class RecallNetwork(Network):
     """`heads` is the number of Gaussian processes, and `components` that of normals in a prediction."""
 
-    lessons_per_draw = 8
     batch_size = 24
     lr = 4e-3
 
@@ -66,6 +53,7 @@ class RecallNetwork(Network):
                 "network=recall is for logs of real rewards whose actions are given as data.action"
             )
         self.memory, self.hyperparameters = Memory(space.levels), Hyperparameters(heads, space.inputs)
+        self.batches = RecallBatches(self._recalled)
         self.recallable: Tensor | None = None  # [past] if only some tasks are to be remembered
         self.attend = nn.Sequential(nn.Linear(PAIR_FEATURES, 24), nn.SiLU(), nn.Linear(24, heads, bias=False))
         self.embed = nn.Linear(heads * _PROCESS_FEATURES + _TASK_FEATURES, width)
@@ -89,7 +77,7 @@ class RecallNetwork(Network):
         return [self.read.weight]
 
     def prepare(self, prior: Prior, rng: np.random.Generator) -> None:
-        prior = _past(prior)
+        prior = past_tasks(prior)
         self.memory.store(prior)
         shares = prior.noise_sd / (prior.values.std(-1, correction=0).mean(-1) + 1e-9)
         self.hyperparameters.expect_noise(float(shares[prior.drawn].median()) ** 2)
@@ -176,36 +164,24 @@ class RecallNetwork(Network):
         spread = sd * (free * raw[..., 2].clamp(-3.5, 3)).exp()
         return Marginals(raw[..., 0].log_softmax(-1), mean + free * shift, spread, noise.expand_as(spread))
 
-    def lessons(self, prior: Prior, size: int, rng: np.random.Generator) -> Iterator[Lesson]:
-        prior, memory = _past(prior), copy.deepcopy(self.memory).cpu()
+    def _recalled(self, prior: PastTasks, rng: np.random.Generator) -> Recalled:
+        """[points] what the memory holds of the prior's points, now and then with some hidden."""
+        memory = copy.deepcopy(self.memory).cpu()
         if memory.shapes.T.shape != prior.expected.shape or float(memory.units[0]) != prior.centre:
             raise ValueError("init: that model remembers the tasks of another log; train without it")
         table = memory.recall(prior.points, _known(memory, rng))
-        table = replace(table, shapes=table.shapes.float())
-        past, drawn = np.arange(len(prior.expected)), prior.sample_tasks(size * self.lessons_per_draw, rng)
-        for start in range(0, size * self.lessons_per_draw, size):
-            tasks = take(drawn, slice(start, start + size))
-            usable = prior.usable[past] & (tasks["sources"][..., None] != past).all(1)
-            thinned = usable & (rng.random(usable.shape) < rng.uniform(0.6, 1.4, (size, 1)))
-            usable = np.where(thinned.any(-1, keepdims=True), thinned, usable)
-            tried, moments, asked = episodes(tasks, table.shapes.numpy(), usable, rng)
-            truth = np.take_along_axis(tasks["values"], asked, 1)
-            # A row of padding keeps every tensor from being empty.
-            tried, moments = np.pad(tried, ((0, 0), (0, 1))), np.pad(moments, ((0, 0), (0, 1), (0, 0)))
-            yield Lesson(
-                table, *map(torch.from_numpy, (usable, tried, moments, asked, truth, tasks["noise"]))
-            )
+        return replace(table, shapes=table.shapes.float())
 
-    def loss(self, lesson: Lesson) -> Tensor:
-        with torch.autocast(lesson.truth.device.type, enabled=False):
-            encoded = self.encode(lesson.table[lesson.tried], lesson.moments, lesson.usable)
-            marginals = self.decode(encoded, lesson.table[lesson.asked])
-            value, truth = marginals.value(), lesson.truth
+    def loss(self, batch: RecallBatch) -> Tensor:
+        with torch.autocast(batch.truth.device.type, enabled=False):
+            encoded = self.encode(batch.table[batch.tried], batch.moments, batch.usable)
+            marginals = self.decode(encoded, batch.table[batch.asked])
+            value, truth = marginals.value(), batch.truth
             best = encoded.own.best * (encoded.own.n > 0)
             density = value.log_prob(truth)
             below = value.log_weight + torch.special.log_ndtr((best - value.loc) / value.scale)
             censored = torch.where(truth > best[..., 0], density, below.logsumexp(-1))  # a proper score too
-            noise_error = ((lesson.noise + 1e-9) / marginals.noise[:, 0, 0]).log()
+            noise_error = ((batch.noise + 1e-9) / marginals.noise[:, 0, 0]).log()
             return -(density + _TAIL * censored).mean() + _NOISE_LOSS * (noise_error**2 + 1).sqrt().mean()
 
     def belief(self, space: Space, tasks: int | None) -> RecallBelief:
@@ -213,12 +189,6 @@ class RecallNetwork(Network):
         if [bool(level) for level in space.levels] != [bool(level) for level in self.memory.levels]:
             raise ValueError(f"this model was trained on inputs with levels {list(self.memory.levels)}")
         return RecallBelief(self, space, tasks, space.empty_history(batch_size(tasks)))
-
-
-def _past(prior: Prior) -> PastTasks:
-    if not isinstance(prior, PastTasks):
-        raise ValueError("network=recall remembers past tasks, so it trains only on a log")
-    return prior
 
 
 def _known(memory: Memory, rng: np.random.Generator) -> Tensor | None:

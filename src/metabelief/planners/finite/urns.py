@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metabelief.beliefs.families import CERTAIN, Dirichlet, Family, Known, NormalInverseGamma
-from metabelief.beliefs.mixture import Conjugate, Mixture
+from metabelief.beliefs.mixture import Mixture
 from metabelief.core.compiled import compiled
+from metabelief.core.outcomes.families import CERTAIN, Conjugate, Dirichlet, Family, Known, NormalInverseGamma
 from metabelief.core.rules import Rules
 from metabelief.planners.finite import solve
 

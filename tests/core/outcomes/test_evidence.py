@@ -2,7 +2,7 @@ import numpy as np
 import torch
 from torch.testing import assert_close
 
-from metabelief.beliefs.evidence import DirichletEvidence
+from metabelief.core.outcomes.evidence import DirichletEvidence
 
 
 def test_the_kernel_matches_log_gamma_and_its_gradient():

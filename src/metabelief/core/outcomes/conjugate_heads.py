@@ -5,8 +5,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
-from metabelief.beliefs.families import ABSENT, Dirichlet, NormalInverseGamma
-from metabelief.beliefs.mixture import Conjugate
+from metabelief.core.outcomes.families import ABSENT, Conjugate, Dirichlet, NormalInverseGamma
 
 _LOG_LEAST, _LOG_MOST = -14.0, 17.0  # concentrations stay between about 1e-6 and 2e7, where losses are finite
 COUNT_FEATURES = 8
@@ -17,7 +16,7 @@ def count_features(count: Tensor) -> Tensor:
     return torch.cat([count / (count + scales), count.log1p() / 8], -1)
 
 
-class Head(nn.Module, ABC):
+class ConjugateHead(nn.Module, ABC):
     features: int  # numbers that a token gets
     outputs: int  # numbers that the network gives for each input and component
     widths: int  # how many of them, the last, set the distribution's width
@@ -47,7 +46,7 @@ class Head(nn.Module, ABC):
         """For outputs [tasks, inputs, components, outputs]; a fixed diffuse component comes after them."""
 
 
-class CategoricalHead(Head):
+class DirichletHead(ConjugateHead):
     """A Dirichlet: logits, a log-concentration, and a lift for outcomes already seen, which sparse priors need."""
 
     widths = 2
@@ -81,7 +80,7 @@ class CategoricalHead(Head):
         return Conjugate(Dirichlet(), params.masked_fill(~possible, ABSENT))
 
 
-class RealHead(Head):
+class NormalInverseGammaHead(ConjugateHead):
     """A Normal-inverse-gamma, in units of the prior's spread: mean, log sd of the mean, log shape, log noise."""
 
     features, outputs, widths = 4 + COUNT_FEATURES, 4, 3

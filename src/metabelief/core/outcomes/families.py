@@ -5,6 +5,8 @@ Each works on parameters [..., width] and on sufficient statistics that broadcas
 
 import math
 from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
@@ -84,7 +86,7 @@ class Dirichlet(Family):
             and params.numel() > _WORTH_COMPILING
             and seen.shape == (len(params), 1, params.shape[-1])
         ):
-            from metabelief.beliefs.evidence import DirichletEvidence
+            from metabelief.core.outcomes.evidence import DirichletEvidence
 
             return DirichletEvidence.apply(params, seen[:, 0])
         return log_rising(params, seen).sum(-1) - log_rising(params.sum(-1), seen.sum(-1))
@@ -147,3 +149,26 @@ def _surprise(params: Tensor, seen: Tensor) -> Tensor:
     mean, strength, _, _ = params.unbind(-1)
     count, _, average, squares = seen.unbind(-1)
     return (squares + (average - mean) ** 2 * strength * count / (strength + count)) / 2
+
+
+@dataclass(frozen=True)
+class Conjugate:
+    """One part of the outcome (the transition or the reward), before an input's own observations are added."""
+
+    family: Family
+    params: Tensor  # [tasks or 1, inputs or 1, components or 1, width] float64
+
+    def at(self, task: Tensor, row: Tensor, seen: Tensor) -> Tensor:
+        """[*index, components or 1, width] the parameters of the indexed inputs, given `seen`."""
+        params = self.params.expand(*seen.shape[:2], -1, -1)[task, row]
+        return self.family.condition(params, seen[task, row][..., None, :])
+
+    def select(self, index: Tensor) -> Self:
+        return self if len(self.params) == 1 else replace(self, params=self.params[index])
+
+    def to(self, device: torch.device | str) -> Self:
+        return replace(self, params=self.params.to(device))
+
+
+# The distribution of a part with one outcome.
+SURE = Conjugate(Known(), torch.ones(1, 1, 1, 1, dtype=torch.float64))
