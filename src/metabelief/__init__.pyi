@@ -3,6 +3,7 @@
 from .adapters.gym import BeliefWrapper as BeliefWrapper
 from .adapters.gym import make_env as make_env
 from .adapters.gym_agent import GymAgent as GymAgent
+from .adapters.gym_prior import GymPrior as GymPrior
 from .beliefs.base import Belief as Belief
 from .beliefs.filter import POMDP as POMDP
 from .core.features import Features as Features

@@ -1,153 +1,148 @@
 """Any prior as a Gymnasium environment, and any belief as part of an observation."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium import spaces
-from scipy.stats import qmc
+from gymnasium import spaces, wrappers
 
-from metabelief.adapters.gym_spaces import Numbering, Points
+from metabelief.adapters.gym_spaces import Codec, from_gym, gym_space, unbounded
 from metabelief.beliefs.base import Belief
-from metabelief.beliefs.features import FeatureBelief
-from metabelief.beliefs.tabular import TabularBelief
 from metabelief.core import catalog
-from metabelief.core.features import Features
+from metabelief.core.arrays import flags
 from metabelief.core.problem import Problem
-from metabelief.core.rules import Rules
+from metabelief.core.space import Space
 from metabelief.core.tabular import Tabular
+from metabelief.core.worlds import Worlds
 from metabelief.priors.base import Prior, take
 from metabelief.priors.base import prior as named
 from metabelief.priors.check import stated_problem
 from metabelief.priors.domains import Domain, domain
-from metabelief.priors.features import FeaturePrior, feature_prior
-from metabelief.priors.tabular import step_worlds
+from metabelief.priors.tabular import TabularPrior
 
-Step = tuple[Any, float, bool, bool, dict[str, Any]]
-
-_PROBES = 64  # points at which a belief over a continuous space is read
-_LARGEST = float(np.finfo(np.float32).max)  # Gymnasium's checker warns of infinite bounds
+Transition = tuple[Any, float, bool, bool, dict[str, Any]]
 
 
-class _TaskEnv(gym.Env[Any, Any]):
-    """One Gymnasium episode is one task, from the first step to the Problem's horizon."""
+class PriorEnv(gym.Env[Any, Any]):
+    """One Gymnasium episode is one task, from the first step to the Problem's horizon.
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        self._step: int | None = None  # None while no episode is under way
-
-    def _advance(self) -> int:
-        if self._step is None:
-            raise gym.error.ResetNeeded("call reset() to start an episode")
-        return self._step + 1
-
-
-class TabularEnv(_TaskEnv):
-    """A bandit or an MDP. The observation is the state.
-
-    `info` has `step`, `action_mask` and, after a step, `outcome`: the arguments of `Belief.update`. An action
-    that the mask forbids is replaced by the nearest one that it allows, which `outcome` names.
+    The observation is the state or the context, or 0 where there is neither. `info` has `step`, `action_mask` if
+    actions are finite, and after a step `outcome`: the arguments of `Belief.update`. An action that the mask
+    forbids is replaced by the nearest one that it allows, which `outcome` names.
     """
 
-    def __init__(self, source: Prior | Domain, space: Tabular, problem: Problem) -> None:
-        super().__init__(problem)
-        self._source, self._rules = source, Rules.of(problem, space)
+    def __init__(self, prior: Prior, problem: Problem) -> None:
+        self.prior, self.problem, self._space = prior, problem, prior.space
         self.observation_space, self.action_space = (
-            spaces.Discrete(space.states),
-            spaces.Discrete(space.actions),
+            gym_space(self._space.state),
+            gym_space(self._space.action),
         )
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict[str, Any]]:
-        super().reset(seed=seed)
-        self._state, self._step = self.problem.start, 0
-        if isinstance(self._source, Prior):
-            self._task = self._source.sample_tasks(1, self.np_random)
-        return self._state, self._info(0)
-
-    def step(self, action: Any) -> Step:
-        step, problem = self._advance(), self.problem
-        if not self.action_space.contains(action):
-            raise ValueError(f"action {action!r} is not in {self.action_space}")
-        legal = np.flatnonzero(self._rules.allowed[self._state])
-        outcome = self._play(int(legal[np.abs(legal - int(action)).argmin()]))
-        self._state = reached = outcome["next_state"]
-        reward = outcome["reward"]
-        if problem.rewards is not None:
-            known = np.asarray(problem.rewards)[outcome["state"], outcome["action"]]
-            reward = float(known[reached] if known.ndim else known) * outcome["count"]
-        ended = bool(self._rules.terminal[reached])
-        if problem.episode and (ended or step % problem.episode == 0):
-            self._state, step, ended = problem.start, step + -step % problem.episode, False
-        truncated = step >= problem.horizon and not ended
-        self._step = None if ended or truncated else step
-        return (
-            self._state,
-            reward,
-            ended,
-            truncated,
-            self._info(min(step, problem.horizon)) | {"outcome": outcome},
-        )
-
-    def _play(self, action: int) -> dict[str, Any]:
-        count = self.problem.block
-        same = np.zeros(count, dtype=np.int64)
-        inputs = (same + self._state, same + action, self.np_random)
-        if isinstance(self._source, Domain):
-            reward, reached = step_worlds(self._source.worlds(count), *inputs)
-        else:
-            reward, reached = self._source.step(take(self._task, same), *inputs)
-        given = {"state": self._state, "action": action, "count": count}
-        return given | {"reward": float(np.sum(reward)), "next_state": int(reached[0])}
-
-    def _info(self, step: int) -> dict[str, Any]:
-        return {"step": step, "action_mask": self._rules.allowed[self._state].astype(np.int8)}
-
-
-class FeatureEnv(_TaskEnv):
-    """A function to probe, or a contextual bandit. The observation is the context, or 0 where there is none.
-
-    The reward is the outcome at the point or arm chosen, and `info` is as for `TabularEnv`.
-    """
-
-    def __init__(self, prior: FeaturePrior, problem: Problem) -> None:
-        super().__init__(problem)
-        self._prior, self._points = prior, Points(prior.space)
-        self.action_space = self._points.space
-        contexts = prior.space.contexts
-        self.observation_space = _unbounded(contexts, np.float64) if contexts else spaces.Discrete(1)
+        states, actions = (getattr(space, "n", 1) for space in (self.observation_space, self.action_space))
+        self._allowed = flags("allowed", problem.allowed, True, [(states, actions), (actions,)])
+        self._terminal = flags("terminal", problem.terminal, False, [(states,)])
+        if problem.start >= states:
+            raise ValueError(f"start {problem.start} is out of range: there are {states} states")
+        self._step: int | None = None  # None while no episode is under way
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self._task, self._step = self._prior.sample_tasks(1, self.np_random), 0
-        self._context = self._prior.sample_contexts((1,), self.np_random)
-        return self._observation(), {"step": 0}
+        self._task, self._step = self.prior.sample_tasks(1, self.np_random), 0
+        self._restart()
+        return self.observation, self._info(0)
 
-    def step(self, action: Any) -> Step:
-        step, point = self._advance(), self._points.point(action)
-        outcome: dict[str, Any] = {"action": int(point[0]) if self._prior.space.actions else point}
-        if self._prior.space.contexts:
-            outcome["context"] = self._observation()
-        reward, self._context = self._prior.step(self._task, self._context, point[None], self.np_random)
-        outcome["reward"] = float(reward[0])
-        self._step = step if step < self.problem.horizon else None
-        return (
-            self._observation(),
-            outcome["reward"],
-            False,
-            self._step is None,
-            {"step": step, "outcome": outcome},
+    def _restart(self) -> None:
+        drawn = self.prior.overrides("reset") or self._space.state.shape
+        self._state = (
+            self.prior.start(self._task, self.np_random)[0] if drawn else np.int64(self.problem.start)
         )
 
-    def _observation(self) -> Any:
-        return self._context[0].astype(np.float64) if self._prior.space.contexts else 0
+    @property
+    def observation(self) -> Any:
+        """The present one, as no wrapper has changed it."""
+        return self._state.astype(float) if self.observation_space.shape else self._id
+
+    @property
+    def _id(self) -> int:
+        """The state's row in the Problem's tables."""
+        return 0 if self._space.state.shape else int(self._state)
+
+    def step(self, action: Any) -> Transition:
+        if self._step is None:
+            raise gym.error.ResetNeeded("call reset() to start an episode")
+        problem, step = self.problem, self._step + 1
+        chosen = from_gym(self._space.action, self.action_space, action)
+        if isinstance(chosen, int):
+            legal = np.flatnonzero(self._allowed[self._id])
+            chosen = int(legal[np.abs(legal - chosen).argmin()])
+        reward, ended, outcome = self._play(chosen)
+        if problem.episode and (ended or step % problem.episode == 0):
+            self._restart()
+            step, ended = step + -step % problem.episode, False
+        truncated = step >= problem.horizon and not ended
+        self._step = None if ended or truncated else step
+        info = self._info(min(step, problem.horizon)) | {"outcome": outcome}
+        return self.observation, reward, ended, truncated, info
+
+    def _play(self, action: Any) -> tuple[float, bool, dict[str, Any]]:
+        """Take the action: what it earns, whether the episode ends, and what a belief is told."""
+        problem, before, same = self.problem, self.observation, np.zeros(self.problem.block, int)
+        state, actions = self._state[None][same], np.reshape(action, (1, *self._space.action.shape))[same]
+        rewards, reached, ended = self.prior.advance(take(self._task, same), state, actions, self.np_random)
+        self._state, self._task = reached[0], self.prior.drift(self._task, self.np_random)
+        outcome = _row(self._space, before, action, float(rewards.sum()), self.observation, bool(ended[0]))
+        if callable(problem.rewards):
+            rewards = problem.known_reward(state, actions, reached)
+        elif problem.rewards is not None:
+            table = np.asarray(problem.rewards, float)
+            rewards = table[(state, actions, reached)[: table.ndim]]
+        over = bool(ended[0] or self._terminal[self._id])
+        return float(rewards.sum()), over, outcome | {"count": problem.block}
+
+    def _info(self, step: int) -> dict[str, Any]:
+        mask = {} if self.action_space.shape else {"action_mask": self._allowed[self._id].astype(np.int8)}
+        return {"step": step, **mask}
+
+
+def _row(space: Space, state: Any, action: Any, reward: float, reached: Any, ended: bool) -> dict[str, Any]:
+    """The arguments of `Belief.update` that this space has."""
+    row = {"action": action, "reward": reward}
+    if space.contextual:
+        row["context"] = state
+    elif space.state.shape != (0,):
+        row |= {"state": state, "next_state": reached}
+    return row | ({"terminated": ended} if space.terminated else {})
+
+
+@dataclass(frozen=True)
+class _OneTask(TabularPrior):
+    """A domain, as the prior that always draws its task."""
+
+    source: Domain
+
+    @property
+    def space(self) -> Tabular:
+        return self.source.prior.space
+
+    def sample_tasks(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        return np.zeros(n)
+
+    def worlds(self, tasks: np.ndarray) -> Worlds:
+        return self.source.worlds(len(tasks))
 
 
 def make_env(
-    prior: str | Prior | Domain, *, problem: Problem | None = None, **rules: Any
+    prior: str | Prior | Domain,
+    *,
+    problem: Problem | None = None,
+    render_mode: str | None = None,
+    **rules: Any,
 ) -> gym.Env[Any, Any]:
     """An environment that draws a new task at each `reset`; a Domain's task is always the same.
 
-    `rules`, such as `horizon=50`, replace those of the prior's own Problem.
+    `rules`, such as `horizon=50`, replace those of the prior's own Problem. Other libraries pass a `render_mode`
+    to every environment; these have nothing to draw.
     """
     if isinstance(prior, str) and prior in catalog.names("domain"):
         prior = domain(prior)
@@ -155,86 +150,81 @@ def make_env(
     if problem is not None and rules:
         raise ValueError(f"give either a problem or rules such as {next(iter(rules))}=, not both")
     problem = problem or stated_problem(source, **rules)
-    believed = source.prior if isinstance(source, Domain) else source
-    if isinstance(believed.space, Tabular):
-        return TabularEnv(source, believed.space, problem)
-    return FeatureEnv(feature_prior(believed), problem)
+    return PriorEnv(_OneTask(source) if isinstance(source, Domain) else source, problem)
 
 
-class BeliefWrapper(gym.Wrapper[Any, Any, Any, Any]):
-    """Observations become {"observation": the original, "belief": a vector that sums up the posterior}.
+class BeliefWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
+    """Observations become {"observation": the original, "belief": `Belief.summary` in the present state}.
 
-    For a bandit or an MDP the vector holds each input's mean reward, then each input's log(1 + visits), then
-    any chances of its transitions. Over features it holds the mean and then the sd of the mean reward, or the class
-    chances, at each arm or at fixed probe points. The whole posterior is `self.belief`.
-
-    The belief starts afresh at each `reset`, unless `keep` says that the task stays the same.
+    The whole posterior is `self.belief`. It starts afresh at each `reset`, unless `keep` says that the task stays.
     """
 
     def __init__(self, env: gym.Env[Any, Any], belief: Belief, *, keep: bool = False) -> None:
-        super().__init__(env)
+        gym.utils.RecordConstructorArgs.__init__(self, belief=belief, keep=keep, _disable_deepcopy=True)
+        gym.Wrapper.__init__(self, env)
         if not isinstance(belief, Belief) or belief.tasks is not None:
             raise ValueError("an environment is one task: give a single belief, such as model.belief()")
-        self.belief, self._first, self._keep = belief, belief, keep
-        if isinstance(belief.space, Tabular):
-            self._states = Numbering(env.observation_space, "states")
-            self._actions = Numbering(env.action_space, "actions")
-            sizes = (len(self._states), len(self._actions))
-            if sizes != (belief.space.states, belief.space.actions):
-                raise ValueError(
-                    f"the environment has {sizes[0]} states and {sizes[1]} actions, "
-                    f"but the belief has {belief.space.states} and {belief.space.actions}"
-                )
-        elif not isinstance(env.unwrapped, FeatureEnv):
-            raise ValueError("a belief over features needs an environment from make_env, of a feature prior")
-        summary = _unbounded(len(self._summary(np.zeros(env.observation_space.shape or ()))), np.float32)
-        self.observation_space = spaces.Dict({"observation": env.observation_space, "belief": summary})
+        self.belief, self._first, self._keep, self._ended = belief, belief, keep, False
+        inner = list(_wrappers(env))
+        self._autoresets = any(isinstance(wrapper, wrappers.Autoreset) for wrapper in inner)
+        # Our own environments report each outcome as it was, whatever wrappers lie between.
+        self._ours = env.unwrapped if isinstance(env.unwrapped, PriorEnv) else None
+        source = self._ours or env
+        self._states, self._actions = (
+            Codec(source.observation_space, "states"),
+            Codec(source.action_space, "actions"),
+        )
+        for what, codec, part in (
+            ("states", self._states, belief.space.state),
+            ("actions", self._actions, belief.space.action),
+        ):
+            if (has := _size(codec.space, what)) != (wanted := _size(gym_space(part), what)):
+                raise ValueError(f"the environment has {has}, but the belief has {wanted}")
+        if not self._ours and any(
+            isinstance(one, wrappers.NormalizeObservation | wrappers.NormalizeReward) for one in inner
+        ):
+            raise ValueError(
+                "a belief needs states and rewards in their own units: apply BeliefWrapper first, then normalise"
+            )
+        width = len(belief.summary(belief.space.state.zeros(1))[0])
+        self.observation_space = spaces.Dict(
+            {"observation": env.observation_space, "belief": unbounded(width)}
+        )
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        if not self._keep:
-            self.belief = self._first
+        self._begin()
         return self._observe(observation), info
 
-    def step(self, action: Any) -> Step:
+    def _begin(self) -> None:
+        self.belief, self._ended = self.belief if self._keep else self._first, False
+
+    def step(self, action: Any) -> Transition:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        if isinstance(self.env.unwrapped, _TaskEnv):
-            self.belief = self.belief.update(**info["outcome"])
+        if self._ended and self._autoresets:  # this step was a reset
+            self._begin()
         else:
-            state, reached = self._states.number(self._last), self._states.number(observation)
-            taken = self._actions.number(action)
-            self.belief = self.belief.update(state=state, action=taken, reward=reward, next_state=reached)
+            self._ended = terminated or truncated
+            if self._ours:
+                row = info["outcome"]
+            else:
+                taken, reached = self._actions.encode(action), self._states.encode(observation)
+                row = _row(self.belief.space, self._state, taken, float(reward), reached, terminated)
+            self.belief = self.belief.update(**row)
         return self._observe(observation), float(reward), terminated, truncated, info
 
     def _observe(self, observation: Any) -> dict[str, Any]:
-        self._last = observation
-        return {"observation": observation, "belief": self._summary(observation)}
-
-    def _summary(self, observation: Any) -> np.ndarray:
-        belief = self.belief
-        if isinstance(belief, TabularBelief):
-            world = belief.mean_world()
-            parts = [world.mean_reward, belief.statistics.count.log1p(), world.transitions][
-                : 2 + (belief.space.branching > 1)
-            ]
-        else:
-            assert isinstance(belief, FeatureBelief)
-            probes = _probes(belief.space, observation)
-            if belief.space.classes:
-                parts = [belief.predict(**probes).reward.probs]  # type: ignore[attr-defined]
-            else:
-                value = belief.value(**probes)
-                parts = [value.mean, value.stddev]
-        return np.concatenate([part.numpy().ravel() for part in parts], dtype=np.float32)
+        part = self.belief.space.state
+        self._state = self._ours.observation if self._ours else self._states.encode(observation)
+        here = part.zeros(1) if part.absent else part.read("the observation", [self._state])
+        return {"observation": observation, "belief": self.belief.summary(here)[0].float().numpy()}
 
 
-def _probes(space: Features, context: Any) -> dict[str, Any]:
-    if space.actions:
-        action = np.arange(space.actions)
-    else:
-        action = space.from_unit(qmc.Sobol(space.inputs, seed=0).random(_PROBES))
-    return {"action": action, "context": np.tile(context, (len(action), 1)) if space.contexts else None}
+def _wrappers(env: gym.Env[Any, Any]) -> Iterator[gym.Env[Any, Any]]:
+    while isinstance(env, gym.Wrapper):
+        yield env
+        env = env.env
 
 
-def _unbounded(width: int, dtype: Any) -> spaces.Box:
-    return spaces.Box(-_LARGEST, _LARGEST, (width,), dtype)
+def _size(space: Any, what: str) -> str:
+    return f"{what} of {space.shape[0]} numbers" if space.shape else f"{space.n} {what}"

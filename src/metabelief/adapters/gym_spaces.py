@@ -1,4 +1,4 @@
-"""Between Gymnasium's spaces and numbered states or points."""
+"""Between Gymnasium's spaces and the ids and vectors of a Space."""
 
 from itertools import islice, product
 from typing import Any
@@ -7,8 +7,10 @@ import numpy as np
 from gymnasium import spaces
 
 from metabelief.core.arrays import numbers
-from metabelief.core.features import Features
 from metabelief.core.limits import LIMITS
+from metabelief.core.parts import Arm, Part, Vector
+
+_LARGEST = float(np.finfo(np.float32).max)  # Gymnasium's checker warns of infinite bounds
 
 
 class Numbering:
@@ -58,19 +60,69 @@ class Numbering:
         return listed
 
 
-class Points:
-    """A feature space's actions: an arm, or a Box in which a category's column is rounded to a level."""
+class Codec:
+    """An environment's observations or actions as a Space takes them: ids if they are finite, or else flat vectors."""
 
-    def __init__(self, features: Features) -> None:
-        self._levels = np.array(features.levels)
-        self._low = np.where(self._levels > 0, -0.5, features.bounds[0])
-        self._high = np.where(self._levels > 0, self._levels - 0.5, features.bounds[1])
-        box = spaces.Box(self._low, self._high, dtype=np.float64)
-        self.space: spaces.Space[Any] = spaces.Discrete(features.actions) if features.actions else box
+    def __init__(self, given: spaces.Space[Any], what: str) -> None:
+        self._given, self._numbering = given, Numbering(given, what) if _finite(given) else None
+        self.space: Any = (
+            spaces.Discrete(len(self._numbering)) if self._numbering else spaces.flatten_space(given)
+        )
+        if not isinstance(self.space, spaces.Box | spaces.Discrete):
+            raise ValueError(f"the environment's {what} must have a fixed size; they are {given}")
+        if what == "actions" and not self._numbering and not _continuous(given):
+            raise ValueError(
+                f"the environment's actions must be all finite or all real numbers; they are {given}"
+            )
 
-    def point(self, action: Any) -> np.ndarray:
-        """[inputs] the point that `action` stands for."""
-        point = np.atleast_1d(numbers("action", action).numpy())
-        if not self.space.contains(point if isinstance(self.space, spaces.Box) else action):
-            raise ValueError(f"action {action!r} is not in {self.space}")
-        return np.where(self._levels > 0, point.round().clip(0, self._levels - 1), point)
+    def encode(self, element: Any) -> Any:
+        if self._numbering:
+            return self._numbering.number(element)
+        return np.array(spaces.flatten(self._given, element), float)
+
+    def decode(self, value: Any) -> Any:
+        if self._numbering:
+            return self._numbering.elements[int(value)]
+        return spaces.unflatten(self._given, np.asarray(value, self.space.dtype))
+
+
+def _leaves(space: spaces.Space[Any]) -> list[spaces.Space[Any]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        inner = space.values() if isinstance(space, spaces.Dict) else space.spaces
+        return [leaf for part in inner for leaf in _leaves(part)]
+    return [space]
+
+
+def _finite(space: spaces.Space[Any]) -> bool:
+    return all(
+        isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
+        for leaf in _leaves(space)
+    )
+
+
+def _continuous(space: spaces.Space[Any]) -> bool:
+    return all(isinstance(leaf, spaces.Box) and leaf.dtype.kind == "f" for leaf in _leaves(space))  # type: ignore[union-attr]
+
+
+def gym_space(part: Part) -> spaces.Space[Any]:
+    """A part as Gymnasium's space. A coordinate that is a category spans its levels, to be rounded."""
+    if isinstance(part, Arm) or not isinstance(part, Vector) or part.absent:
+        return spaces.Discrete(max(part.width, 1))
+    levels, (low, high) = np.array(part.levels), np.clip(part.bounds, -_LARGEST, _LARGEST)
+    return spaces.Box(np.where(levels, -0.5, low), np.where(levels, levels - 0.5, high), dtype=np.float64)
+
+
+def from_gym(part: Part, space: spaces.Space[Any], action: Any) -> Any:
+    """An element of `space`, which is `gym_space(part)`, as `Belief.update` takes it."""
+    if isinstance(space, spaces.Box) and isinstance(part, Vector):
+        given, levels = np.atleast_1d(numbers("action", action).numpy()), np.array(part.levels)
+        point = given.clip(space.low, space.high) if given.shape == space.shape else np.nan
+        if np.allclose(point, given):  # policies work in float32
+            return np.where(levels, np.round(point).clip(0, levels - 1), point)
+    elif space.contains(action):
+        return int(action)
+    raise ValueError(f"action {action!r} is not in {space}")
+
+
+def unbounded(width: int) -> spaces.Box:
+    return spaces.Box(-_LARGEST, _LARGEST, (width,), np.float32)

@@ -7,13 +7,16 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Distribution
+from torch.distributions import Categorical, Distribution
 
+from metabelief.beliefs.simulators import WeightedWorlds
 from metabelief.core.arrays import whole
 from metabelief.core.history import History
 from metabelief.core.limits import check_limit
 from metabelief.core.seeds import Seed, generator
 from metabelief.core.space import Space
+
+_SUMMARY_WORLDS, _SUMMARY_ACTIONS = 256, 8
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,32 @@ class Belief(ABC):
     def assume(self, history: History) -> Self:
         """`absorb`, for imagined rows, where a cheaper update will do."""
         return self.absorb(history)
+
+    def summary(self, state: Tensor) -> Tensor:
+        """[size, width] the posterior in a fixed number of features, for a policy that is in `state`, [size, *part].
+
+        Here, the mean and then the sd of the worlds' codes; without worlds, of each outcome of a few fixed actions.
+        """
+        rng = generator(0, "summary")
+        if isinstance(self, WeightedWorlds):
+            worlds, log_weight = self.weighted_worlds(_SUMMARY_WORLDS, rng)
+            code, weight = worlds.code, log_weight.exp()[..., None]
+            mean = (weight * code).sum(1)
+            return torch.cat([mean, (weight * (code - mean[:, None]) ** 2).sum(1).sqrt()], -1)
+        part = self.space.action
+        actions = (
+            torch.from_numpy(part.sample((_SUMMARY_ACTIONS,), rng))
+            if part.shape
+            else torch.arange(max(part.width, 1))
+        )
+        batch = self if self.tasks else self.fork(1)
+        prediction = batch._predict(
+            state[:, None].expand(-1, len(actions), *state.shape[1:]),
+            actions.expand(self.size, *actions.shape),
+        )
+        said = [getattr(prediction, name) for name in self.space.outcomes]
+        parts = [(one.probs,) if isinstance(one, Categorical) else (one.mean, one.stddev) for one in said]
+        return torch.cat([moment.flatten(1) for moments in parts for moment in moments], -1)
 
     def __getitem__(self, index: Any) -> Self:
         """One task of a batch, or a new batch. Repeating an index forks that task."""

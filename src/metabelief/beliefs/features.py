@@ -18,6 +18,8 @@ from metabelief.core.history import History
 from metabelief.core.limits import check_limit
 from metabelief.core.seeds import Seed, choose, generator
 
+_PROBES = 64  # points at which `summary` reads a belief over a function
+
 Inputs = tuple[Tensor, Tensor]  # checked (state, action), each [size, queries, features]
 
 
@@ -62,6 +64,24 @@ class FeatureBelief(Belief):
         """The marginal distribution of the mean reward at each input: `predict` without the noise."""
         inputs = self.space.read_inputs(self.tasks, state=context, action=action)
         return self._public(self.marginals(*inputs).value())
+
+    def summary(self, state: Tensor) -> Tensor:
+        """The mean and then the sd of the mean reward, or the class chances, at each arm or at fixed Sobol points."""
+        from scipy.stats import qmc
+
+        space = self.space
+        if space.actions:
+            points = np.arange(space.actions, dtype=float)[:, None]
+        else:
+            points = space.from_unit(qmc.Sobol(space.inputs, seed=0).random(_PROBES))
+        inputs = (
+            state[:, None].expand(-1, len(points), -1),
+            torch.from_numpy(points).expand(self.size, -1, -1),
+        )
+        if space.classes:
+            return self.labels(*inputs).probs.flatten(1)
+        value = self.marginals(*inputs).value()
+        return torch.cat([value.mean, value.stddev], -1)
 
     def _predict(self, state: Tensor, action: Tensor) -> Prediction:
         if self.space.classes:

@@ -64,6 +64,12 @@ class TabularBelief(Belief):
         row = torch.arange(self.space.inputs).expand(self.size, -1)
         return row // self.space.actions, row % self.space.actions
 
+    def summary(self, state: Tensor) -> Tensor:
+        """Each input's mean reward, then each input's log(1 + visits), then any chances of its transitions."""
+        world = self.mean_world()
+        parts = [world.mean_reward, self.statistics.count.log1p(), world.transitions]
+        return torch.cat([part.flatten(1) for part in parts[: 2 + (self.space.branching > 1)]], -1)
+
     def mean_world(self) -> Worlds:
         """[size] the posterior mean of every input's distribution. Real rewards get their predictive sd."""
         forecast = self.forecast(*self.every_input())

@@ -89,9 +89,11 @@ def _play(prior: Prior, seed: int, steps: int) -> list[tuple[str, Any]]:
         return result
 
     prior.check_likelihood(tasks, rng)
+    with calling(prior, "problem"):
+        episode = prior.problem().episode or prior.problem().horizon
     state, ended = call("reset", prior.start, rng), np.zeros(_TASKS, bool)
     for step in range(steps):
-        if step == steps // 2 or ended.any():
+        if step == steps // 2 or ended.any() or (step + 1) % episode == 0:
             anywhere = step >= steps // 2 and prior.overrides("sample_states")
             state = call("sample_states" if anywhere else "reset", prior.start, rng, anywhere=anywhere)
         with calling(prior, "problem"):

@@ -18,7 +18,9 @@ def check_distributions(prior: Prior, rng: np.random.Generator) -> None:
     space, parameters = prior.space, prior.flatten(prior.sample_tasks(1, rng)).size
     size = int(np.clip(_ENTRIES // max(parameters, space.entries), *_TASKS))
     tasks = prior.sample_tasks(size, rng)
-    for state, action in zip(*_inputs(prior, _INPUTS, rng), strict=True):
+    # Any other prior may keep its own state, and is then never stepped from a state of the check's choosing.
+    testable = space.independent_outcomes or space.exchangeable or prior.overrides("step_by_likelihood")
+    for state, action in zip(*_inputs(prior, _INPUTS, rng), strict=True) if testable else ():
         where, inputs = f"at state {state}, action {action}", _for_all(size, state, action)
         first, second = (_features(prior, _stepped(prior, tasks, *inputs, rng)) for _ in range(2))
         if (stated := prior.step_by_likelihood(tasks, *inputs, rng)) is not None:
@@ -55,7 +57,6 @@ def _for_all(size: int, *values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _stepped(
     prior: Prior, tasks: Tasks, state: np.ndarray, action: np.ndarray, rng: np.random.Generator
 ) -> History:
-    prior.start(tasks, rng)  # a simulator that keeps its own state is stepped only after a reset
     return prior.space.rows(state, action, prior.advance(tasks, state, action, rng))
 
 
