@@ -1,8 +1,11 @@
 """A trained network and what is known about it."""
 
 from dataclasses import dataclass
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
+
+from platformdirs import user_cache_path
 
 from metabelief.beliefs.base import Belief
 from metabelief.core.space import Space
@@ -27,7 +30,19 @@ class Model:
 
     def belief(self, *, tasks: int | None = None, **sizes: Any) -> Belief:
         """The belief before any observation: one, or a batch of `tasks`. Sizes are such as `actions=5`."""
+        self.network.folders = self._folders
         return self.network.belief(self.space.resized(**sizes), tasks)
+
+    @property
+    def _folders(self) -> tuple[Path, ...]:
+        """A shipped model's folder is the package's, so new work on it goes to the user's cache."""
+        if self.source is None:
+            return ()
+        if Path(self.source).is_absolute():
+            return (Path(self.source),)
+        return Path(str(files("metabelief.checkpoints") / self.source)), user_cache_path(
+            "metabelief"
+        ) / self.source
 
     def save(self, folder: str | Path) -> None:
         """Write the model, replacing any that `folder` holds only once the new one is whole."""

@@ -1,6 +1,7 @@
 """What training and a model folder need from a network."""
 
 from abc import ABC, abstractmethod
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,9 @@ class Network(nn.Module, ABC):
 
     origin: dict[str, Any]  # the name and settings that it was built from
     batches: Batches  # what it learns from
+    folders: tuple[
+        Path, ...
+    ] = ()  # where offline planning with its beliefs may lie; new work goes to the last
     batch_size = 64  # the default number of tasks in a batch
     lr = 3e-3  # the default peak learning rate
 

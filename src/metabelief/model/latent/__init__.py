@@ -1,0 +1,1 @@
+"""The latent network: a decoder of worlds, a transformer that proposes them, and Bayes' rule on top."""

@@ -1,0 +1,187 @@
+"""The latent belief on a bandit or an MDP, as the finite planners read it: a mixture of tables, one for each world.
+
+Each table is the mean of a tight conjugate distribution. So an input's own counts take over where they outnumber the
+decoder's precision, and at once where the task is outside the prior.
+"""
+
+import copy
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+from metabelief.beliefs.mixture import Mixture
+from metabelief.beliefs.tabular import Forecast, TabularBelief
+from metabelief.core.history import History
+from metabelief.core.once import once
+from metabelief.core.outcomes.base import Head
+from metabelief.core.outcomes.category import Category, Label
+from metabelief.core.outcomes.families import (
+    ABSENT,
+    CERTAIN,
+    SURE,
+    Conjugate,
+    Dirichlet,
+    Known,
+    NormalInverseGamma,
+)
+from metabelief.core.statistics import Statistics
+from metabelief.core.tabular import Tabular
+from metabelief.core.worlds import Worlds
+from metabelief.model.latent.belief import LatentBelief
+
+_WORLDS, _ENTRIES = (
+    (32, 256),
+    2**23,
+)  # the range of worlds in a mixture, and the entries that a batch aims for
+_STRENGTH = 3000.0  # how many observations of an input a world's table is worth
+_GROWTH = (
+    1.5  # the worlds are drawn afresh when the history has grown by this factor, and reweighted until then
+)
+_CHUNK = 8192  # decoder calls at a time
+
+
+def unknown_space(space: Tabular) -> Tabular:
+    """`space` as the decoder sees it: its next state is one of the listed successors."""
+    seen = copy.copy(space)
+    vars(seen).update(next_state=Label(space.branching) if space.branching > 1 else None)
+    return seen
+
+
+def unknown_rows(space: Tabular, rows: History) -> History:
+    """`rows` in `unknown_space`, without their known payoffs. A reward is that of each of the row's pulls."""
+    transition, total = space.split(rows)
+    rows = replace(rows, next_state=transition, reward=total / rows.count.clamp(min=1))
+    if space.real or len(space.values) != 2 or rows.count.max() <= 1:
+        return rows
+    counts = Category(tuple(space.values.tolist())).counts(total, rows.count).unbind(-1)
+    parts = (
+        replace(rows, count=n, reward=value.expand_as(n))
+        for n, value in zip(counts, space.values, strict=True)
+    )
+    return History.extend(*parts)
+
+
+@dataclass(frozen=True, eq=False)
+class _Tables:
+    """A belief over codes and, once it is asked for, its worlds' tables."""
+
+    space: Tabular
+    codes: LatentBelief
+    statistics: Statistics
+
+    @once
+    @torch.no_grad()
+    def mixture(self) -> Mixture:
+        space, codes = self.space, self.codes
+        code, log_weight = codes.thinned(int(np.clip(_ENTRIES // (codes.size * space.entries), *_WORLDS)))
+        flat, size = codes.network.codes(code).flatten(0, 1), max(_CHUNK // space.inputs, 1)
+        widening = codes.widening.repeat_interleave(code.shape[1], 0)
+        pieces = [self._decoded(*part) for part in zip(flat.split(size), widening.split(size), strict=True)]
+        parts = []
+        for name in ("next_state", "reward"):
+            if name not in pieces[0]:
+                parts.append(SURE)
+                continue
+            table = torch.cat([piece[name] for piece in pieces]).unflatten(0, code.shape[:2]).transpose(1, 2)
+            factor = codes.widening[:, codes.network.decoder.places[name], None, None].double()
+            strength = (_STRENGTH / factor**3).clamp(min=2)
+            parts.append(self._conjugate(name, table, None if codes.network.drift else strength))
+        return Mixture(log_weight, parts[0], parts[1], self.statistics)
+
+    def _decoded(self, code: Tensor, widening: Tensor) -> dict[str, Tensor]:
+        """[worlds, inputs, x] chances, or a real reward's mean and sd."""
+        space, row, tables = self.space, torch.arange(self.space.inputs), {}
+
+        def keep(name: str, head: Head, outcome: Distribution) -> Tensor:
+            real = name == "reward" and space.real
+            tables[name] = torch.stack([outcome.mean, outcome.stddev], -1) if real else outcome.probs.double()  # type: ignore[attr-defined]
+            return tables[name]
+
+        state, action = row // space.actions, row % space.actions
+        self.codes.network.decoder.chain(code[:, None], state, action, keep, widening[:, None])
+        if "next_state" in tables and space.successors is not None:
+            chances = space.merged(space.unflatten(tables["next_state"]) * (space.successor >= 0)).flatten(
+                1, 2
+            )
+            tables["next_state"] = chances / chances.sum(-1, keepdim=True)
+        return tables
+
+    def _conjugate(self, name: str, table: Tensor, strength: Tensor | None) -> Conjugate:
+        """Without a `strength` counts move nothing, as suits a task that has drifted since they were made."""
+        if name == "reward" and self.space.real:
+            mean, sd = table.unbind(-1)
+            worth = torch.full_like(mean, CERTAIN) if strength is None else strength[..., 0].expand_as(mean)
+            return Conjugate(NormalInverseGamma(), torch.stack([mean, worth, worth, worth * sd**2], -1))
+        if strength is None:
+            return Conjugate(Known(), table.contiguous())
+        return Conjugate(Dirichlet(), (table * strength).clamp(min=ABSENT).contiguous())
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FiniteLatentBelief(TabularBelief):
+    space: Tabular
+    tasks: int | None
+    tables: _Tables
+    since: History  # the rows that `tables` has not seen
+
+    @classmethod
+    def over(cls, space: Tabular, codes: LatentBelief) -> Self:
+        tables = _Tables(space, codes.fork(1), space.empty_statistics(codes.size))
+        return cls(space, codes.tasks, tables, space.empty_history(codes.size))
+
+    def absorb(self, history: History) -> Self:
+        later, codes = replace(self, since=self.since.extend(history)), self.tables.codes
+        grown = later.statistics.count.sum(-1) > _GROWTH * self.tables.statistics.count.sum(-1)
+        if not history.rows or not (
+            codes.network.drift or grown.any() or later.since.rows > max(codes.steps, 8)
+        ):
+            return later
+        tables = _Tables(self.space, codes.absorb(unknown_rows(self.space, later.since)), later.statistics)
+        return replace(self, tables=tables, since=history[:, :0])
+
+    @once
+    def _news(self) -> Statistics:
+        return self.space.pool(self.since)
+
+    @once
+    def statistics(self) -> Statistics:
+        return self.tables.statistics + self._news
+
+    @once
+    def mixture(self) -> Mixture:
+        return self.tables.mixture.update(self._news) if self.since.rows else self.tables.mixture
+
+    @property
+    def outside_prior(self) -> Tensor:
+        """[*batch] flags on tasks that no world of the prior explains."""
+        codes = self.tables.codes
+        return self._public(
+            (codes.absorb(unknown_rows(self.space, self.since)) if self.since.rows else codes).outside_prior
+        )
+
+    @property
+    def key(self) -> np.ndarray:
+        if self.tables.codes.network.drift:
+            return self._public(self.tables.codes.key)
+        return self._public(
+            torch.cat([self.statistics.transitions, self.statistics.rewards], -1).flatten(1).numpy()
+        )
+
+    def forecast(self, state: Tensor, action: Tensor) -> Forecast:
+        mixture = self.mixture
+        return Forecast(
+            mixture.log_weight.exp()[:, None], *mixture.predictive(state * self.space.actions + action)
+        )
+
+    def _draw(self, worlds: int, rng: np.random.Generator) -> Worlds:
+        return self.mixture.draw(self.space, worlds, rng)
+
+    def _select(self, index: Tensor, tasks: int | None) -> Self:
+        tables = _Tables(self.space, self.tables.codes[index], self.tables.statistics[index])
+        if "mixture" in vars(self.tables):
+            vars(tables)["mixture"] = self.tables.mixture.select(index)
+        return replace(self, tasks=tasks, tables=tables, since=self.since[index])
