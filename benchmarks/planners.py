@@ -17,7 +17,7 @@ from metabelief.evaluation.standard_errors import mean_se
 from metabelief.planners.dynamic_programming import optimal_value
 from metabelief.planners.policy_value import policy_value
 from metabelief.priors.domains import domain
-from metabelief.priors.tied import HiddenGoal
+from metabelief.priors.finite.tied import HiddenGoal
 
 say = partial(print, flush=True)
 

@@ -1,2 +1,2 @@
-_target_: metabelief.priors.rows.BbrlChain
+_target_: metabelief.priors.finite.rows.BbrlChain
 _about_: the BBRL benchmark's generalised chain

@@ -1,2 +1,2 @@
-_target_: metabelief.priors.rows.BbrlDoubleLoop
+_target_: metabelief.priors.finite.rows.BbrlDoubleLoop
 _about_: the BBRL benchmark's generalised double loop

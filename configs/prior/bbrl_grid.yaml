@@ -1,2 +1,2 @@
-_target_: metabelief.priors.rows.BbrlGrid
+_target_: metabelief.priors.finite.rows.BbrlGrid
 _about_: the BBRL benchmark's grid

@@ -1,2 +1,2 @@
-_target_: metabelief.priors.tied.ClueBandit
+_target_: metabelief.priors.finite.tied.ClueBandit
 _about_: one good arm, and a poor arm that names it

@@ -1,2 +1,2 @@
-_target_: metabelief.priors.mdps.DirichletMDP
+_target_: metabelief.priors.finite.mdps.DirichletMDP
 _about_: an MDP with independent Dirichlet rows

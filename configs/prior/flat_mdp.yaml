@@ -1,2 +1,2 @@
-_target_: metabelief.priors.rows.FlatMDP
+_target_: metabelief.priors.finite.rows.FlatMDP
 _about_: independent Dirichlet(1/states) rows, known rewards

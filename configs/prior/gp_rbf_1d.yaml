@@ -1,2 +1,2 @@
-_target_: metabelief.priors.curves.GaussianProcess
+_target_: metabelief.priors.continuous.curves.GaussianProcess
 _about_: a Gaussian process on a line, with unknown lengthscale and signal

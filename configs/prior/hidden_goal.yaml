@@ -1,2 +1,2 @@
-_target_: metabelief.priors.tied.HiddenGoal
+_target_: metabelief.priors.finite.tied.HiddenGoal
 _about_: a gridworld with one unknown goal

@@ -1,2 +1,2 @@
-_target_: metabelief.priors.mdps.HierarchicalMDP
+_target_: metabelief.priors.finite.mdps.HierarchicalMDP
 _about_: an MDP whose rows share an unknown drift and spread

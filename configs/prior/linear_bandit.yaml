@@ -1,2 +1,2 @@
-_target_: metabelief.priors.curves.LinearBandit
+_target_: metabelief.priors.continuous.curves.LinearBandit
 _about_: a contextual bandit whose arms are linear in the context

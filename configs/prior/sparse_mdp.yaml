@@ -1,2 +1,2 @@
-_target_: metabelief.priors.rows.SparseMDP
+_target_: metabelief.priors.finite.rows.SparseMDP
 _about_: independent rows with few successors, known rewards

@@ -1,2 +1,2 @@
-_target_: metabelief.priors.curves.Steps
+_target_: metabelief.priors.continuous.curves.Steps
 _about_: step functions on a line

@@ -1,2 +1,2 @@
-_target_: metabelief.priors.tied.TiedChain
+_target_: metabelief.priors.finite.tied.TiedChain
 _about_: a chain with one slip chance for all its states

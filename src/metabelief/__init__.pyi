@@ -29,9 +29,9 @@ from .priors.check import check_prior as check_prior
 from .priors.domains import Domain as Domain
 from .priors.domains import domain as domain
 from .priors.features import FeaturePrior as FeaturePrior
+from .priors.finite.tied import FinitePrior as FinitePrior
 from .priors.particles import particle_belief as particle_belief
 from .priors.tabular import TabularPrior as TabularPrior
-from .priors.tied import FinitePrior as FinitePrior
 from .study.learner import ActiveLearner as ActiveLearner
 from .study.space import Integer as Integer
 from .study.space import Real as Real

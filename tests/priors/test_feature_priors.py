@@ -3,7 +3,7 @@ import pytest
 
 import metabelief as mb
 from metabelief.histories.features import draw_points
-from metabelief.priors.curves import Steps
+from metabelief.priors.continuous.curves import Steps
 
 
 @pytest.mark.parametrize("name", ["gp_rbf_1d", "steps", "linear_bandit", "functions", "classifiers"])

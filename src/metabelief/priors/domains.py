@@ -14,9 +14,9 @@ from metabelief.core.arrays import numbers
 from metabelief.core.problem import Problem
 from metabelief.core.worlds import Worlds
 from metabelief.priors.base import prior
-from metabelief.priors.grids import neighbours, slippery, square
+from metabelief.priors.finite.grids import neighbours, slippery, square
+from metabelief.priors.finite.tied import Chance, TiedChain
 from metabelief.priors.tabular import TabularPrior
-from metabelief.priors.tied import Chance, TiedChain
 
 _MAZE = ("S#F.#.G", ".#..#..", ".......", "##...##", "......F", "F.....#")
 

@@ -14,7 +14,7 @@ from metabelief.core.tabular import Tabular
 from metabelief.core.worlds import Worlds
 from metabelief.exact.enumeration import EnumeratedBelief
 from metabelief.exact.shared_rate import SharedRateBelief
-from metabelief.priors.grids import COMPASS, neighbours, square
+from metabelief.priors.finite.grids import COMPASS, neighbours, square
 from metabelief.priors.tabular import TabularPrior
 
 Chance = Annotated[float, Field(ge=0, le=1)]

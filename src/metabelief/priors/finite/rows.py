@@ -18,7 +18,7 @@ from metabelief.core.problem import Problem
 from metabelief.core.tabular import Tabular
 from metabelief.core.worlds import Worlds
 from metabelief.exact import conjugate
-from metabelief.priors.grids import neighbours, square
+from metabelief.priors.finite.grids import neighbours, square
 from metabelief.priors.tabular import TabularPrior
 
 

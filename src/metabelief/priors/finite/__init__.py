@@ -1,0 +1,1 @@
+"""Built-in priors over MDPs, and over tasks whose inputs share their unknowns."""
