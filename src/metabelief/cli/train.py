@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from metabelief.cli.output import resolved, show
+from metabelief.cli.output import resolved
 from metabelief.cli.settings import Choice, Command, Data, UserPath
 from metabelief.core import catalog
 
@@ -45,7 +45,6 @@ class Settings(Command):
 
 def run(settings: Settings) -> None:
     source = _prior(settings)
-    import pandas as pd
 
     from metabelief.evaluation.report import metrics_json, write_together
     from metabelief.training.run import train
@@ -72,11 +71,6 @@ def run(settings: Settings) -> None:
         write_together(
             settings.out, {"metrics.json": metrics_json(scores), "config.yaml": resolved(settings)}
         )
-        show(
-            pd.DataFrame([{name: score for name, score in scores.items() if isinstance(score, int | float)}])
-        )
-        if verdict := source.verdict(model):
-            print(verdict)
         print(f"Model: {settings.out}")
 
 

@@ -63,6 +63,7 @@ class Space(metaclass=_FiniteAsTables):
     next_state: Outcome | None  # None where the state is absent, or a context
     terminated: Outcome | None = None
     exchangeable: bool = False  # the prior treats the actions alike, so one model serves any number of them
+    scale_free: bool = False  # the prior says nothing of the reward's origin, unit or sign
     independent_outcomes: ClassVar[bool] = False  # given the task, the reward says nothing of the next state
 
     def __init__(

@@ -52,6 +52,9 @@ class PointBatches(Batches):
         free = prior.space.scale_free or prior.space.classes
         yield drawn if free else contaminated(drawn, self.contamination, rng)
 
+    def histories(self, prior: Prior, size: int, rows: int, rng: np.random.Generator) -> History:
+        return simulate(prior, size, rows, rng)
+
 
 def simulate(prior: Prior, tasks: int, rows: int, rng: np.random.Generator) -> History:
     """[tasks, rows] histories on fresh tasks."""

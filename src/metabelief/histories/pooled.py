@@ -1,6 +1,5 @@
 """Training examples for a network that reads pooled histories: a context, and a block of future outcomes."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -10,7 +9,7 @@ import torch
 from metabelief.core.features import log_uniform
 from metabelief.core.history import History
 from metabelief.core.statistics import Statistics
-from metabelief.histories.batches import Batches
+from metabelief.histories.batches import Batches, TrajectoryBatches, sequence_shape
 from metabelief.histories.behaviours import Behaviours
 from metabelief.histories.sampler import Sampler
 from metabelief.priors.base import Prior
@@ -20,7 +19,6 @@ _WALK = 100  # the longest trajectory; longer histories of an MDP are drawn in b
 # exactly, such as a known noise, so sharp in the loss that it drowns the rest.
 _BLOCK, _REAL_BLOCK = 100_000, 100
 _SCORED = 32  # fresh outcomes of each input that every prefix is scored on
-_SHORTEST = 32  # steps in the shortest batch; longer batches hold fewer tasks
 
 
 def log_uniform_counts(
@@ -74,10 +72,9 @@ class PooledBatches(Batches):
 
 
 @dataclass(frozen=True)
-class PrefixBatches(Batches):
+class PrefixBatches(TrajectoryBatches):
     """Trajectories of up to `longest` steps, with fresh outcomes of every input on which to score each prefix."""
 
-    longest: int
     arms: int
 
     per_draw = 32
@@ -85,11 +82,7 @@ class PrefixBatches(Batches):
     def draw(self, prior: Prior, size: int, rng: np.random.Generator) -> Iterator[tuple[History, Statistics]]:
         if prior.space.exchangeable:
             prior = prior.resized(actions=int(rng.integers(2, max(2, self.arms) + 1)))
-        # Drawing past the limit and clipping makes the longest length common.
-        length = min(
-            int(log_uniform_counts(min(_SHORTEST, self.longest), 1.3 * self.longest, 1, rng)[0]), self.longest
-        )
-        size = math.ceil(size * min(1, _SHORTEST / length))
+        size, length = sequence_shape(size, self.longest, rng)
         sampler = Sampler(prior, size * self.per_draw, rng)
         history = sampler.trajectories(length, Behaviours("mixed", sampler.size, sampler.space.inputs, rng))
         target = sampler.block(

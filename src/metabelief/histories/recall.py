@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from metabelief.core.history import History
 from metabelief.histories.batches import Batches
+from metabelief.histories.features import simulate
 from metabelief.histories.pooled import log_uniform_counts
 from metabelief.priors.base import Prior, Tasks, take
 from metabelief.priors.past import PastTasks
@@ -101,6 +103,9 @@ class RecallBatches(Batches):
             yield RecallBatch(
                 table, *map(torch.from_numpy, (usable, tried, moments, asked, truth, tasks["noise"]))
             )
+
+    def histories(self, prior: Prior, size: int, rows: int, rng: np.random.Generator) -> History:
+        return simulate(prior, size, rows, rng)
 
 
 def past_tasks(prior: Prior) -> PastTasks:

@@ -27,6 +27,7 @@ _WARM_UP = 0.02
 _SAVE_EVERY = 10.0  # seconds
 _LOG_EVERY = 50  # steps
 _CHECKS, _PATIENCE = 20, 5  # validations in a run, and how many in a row may fail to improve
+_LATE = 0.75  # the share of the run after which weights are kept, to see what the rest of it gained
 _BAD_STEPS = 10  # steps in a row whose loss may be non-finite
 
 
@@ -52,6 +53,7 @@ class MetaTraining(LightningModule):
         self.state_file, self.workers = state_file, workers
         self.progress = Progress()
         self.best_weights: dict[str, Tensor] | None = None
+        self.late_weights: dict[str, Tensor] | None = None
         self.recent_loss = math.nan
         self.objective: Callable[[Any], Tensor] = network.loss
         self._optimiser_states: list[dict[str, Any]] = []
@@ -61,6 +63,7 @@ class MetaTraining(LightningModule):
         self.network.load_state_dict(state["weights"])
         self.progress = Progress(**state["progress"])
         self.best_weights, self._optimiser_states = state["best_weights"], state["optimisers"]
+        self.late_weights = state.get("late_weights")
 
     def state(self) -> dict[str, Any]:
         """What `resume` takes."""
@@ -69,6 +72,7 @@ class MetaTraining(LightningModule):
             "weights": self.network.state_dict(),
             "progress": asdict(self.progress),
             "best_weights": self.best_weights,
+            "late_weights": self.late_weights,
             "optimisers": [optimiser.state_dict() for optimiser in self.trainer.optimizers],
         }
 
@@ -148,6 +152,8 @@ class MetaTraining(LightningModule):
         progress.seconds = self.trainer.strategy.broadcast(progress.seconds + now - self._clock)
         self._clock = now
         self._validate()
+        if self.late_weights is None and _LATE <= self.done < 1:
+            self.late_weights = copy.deepcopy(self.network.state_dict())
         finished = self.done >= 1 or progress.checks - progress.best_check > _PATIENCE
         if self._losses and (finished or progress.step % _LOG_EVERY == 0):
             self.recent_loss, self._losses = sum(self._losses) / len(self._losses), []

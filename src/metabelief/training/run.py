@@ -1,5 +1,6 @@
 """`train`: from a prior to a model."""
 
+import copy
 import json
 import math
 import pickle
@@ -8,8 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from filelock import FileLock, Timeout
+from torch import Tensor
 
 from metabelief.core import catalog
 from metabelief.core.arrays import whole
@@ -21,13 +24,15 @@ from metabelief.model.model import Model
 from metabelief.model.network import Network
 from metabelief.priors import base
 from metabelief.priors.check import check_contract
+from metabelief.training import verdict
 from metabelief.training.module import MetaTraining
 from metabelief.training.stream import fingerprint
 from metabelief.training.trainer import Reporting
 
 STATE = "resume.pt"
 _DEFAULT_MINUTES = 2.0
-_HELD_OUT_DRAWS = 8
+_HELD_OUT_DRAWS, _HELD_OUT_TASKS = 8, 32
+_JUDGED_TASKS, _STEPS_A_JUDGED_TASK = (8, 128), 8  # so that the verdict costs a small share of the run
 
 
 @isolated()
@@ -90,7 +95,7 @@ def train(
     folder = None if out is None else Path(out).expanduser()
     with _claimed(folder if hardware.leads else None):
         if folder and (finished := _finished(folder, recipe, own, overwrite)):
-            return finished
+            return _announced(finished, progress and hardware.leads)
         module = MetaTraining(net, prior, recipe, folder and folder / STATE, hardware.workers)
         if folder and (state := _saved_state(folder / STATE, recipe, overwrite)):
             module.resume(state)
@@ -99,6 +104,12 @@ def train(
         if folder and hardware.leads:
             model.save(folder)
             (folder / STATE).unlink(missing_ok=True)
+    return _announced(model, progress and hardware.leads)
+
+
+def _announced(model: Model, aloud: bool) -> Model:
+    if aloud and "verdict" in model.card:
+        print(model.card["verdict"])
     return model
 
 
@@ -178,20 +189,25 @@ def _check_same(what: str, old: dict[str, Any], new: dict[str, Any]) -> None:
 
 def _assemble(module: MetaTraining, hardware: dict[str, Any]) -> Model:
     network, prior, recipe = module.network.cpu().eval().requires_grad_(False), module.prior, module.recipe
-    if module.best_weights is not None:
-        network.load_state_dict(module.best_weights)
-    network.calibrate(prior, generator(recipe["seed"], "calibration"))
-    rng = generator(recipe["seed"], "held out")
-    draws = (network.batches.draw(prior, min(recipe["batch_size"], 32), rng) for _ in range(_HELD_OUT_DRAWS))
-    losses = torch.tensor([float(network.loss(next(draw))) for draw in draws])
-    if not losses.isfinite().all():
+    rng, size = generator(recipe["seed"], "held out"), min(recipe["batch_size"], _HELD_OUT_TASKS)
+    batches = [next(network.batches.draw(prior, size, rng)) for _ in range(_HELD_OUT_DRAWS)]
+
+    def losses(weights: dict[str, Tensor]) -> Tensor:
+        network.load_state_dict(weights)
+        return torch.tensor([float(network.loss(batch)) for batch in batches])
+
+    final = module.best_weights or copy.deepcopy(network.state_dict())
+    stopped = module.done < 1  # early, as held-out tasks had stopped gaining
+    before = final if stopped else module.late_weights
+    earlier = None if before is None else losses(before)
+    if not (last := losses(final)).isfinite().all():
         raise ValueError("training diverged: the loss on fresh tasks is not finite. Lower lr")
-    scores = {
-        "steps": module.progress.step,
-        "seconds": round(module.progress.seconds, 1),
-        "held_out_loss": losses.mean().item(),
-        "held_out_loss_se": losses.std().item() / math.sqrt(len(losses)),
-    }
+    network.calibrate(prior, generator(recipe["seed"], "calibration"))
+    tasks = int(np.clip(module.progress.step // _STEPS_A_JUDGED_TASK, *_JUDGED_TASKS))
+    rows = network.batches.histories(prior, tasks, verdict.LENGTHS[-1] + 1, rng)
+    scores = {"steps": module.progress.step, "seconds": round(module.progress.seconds, 1)}
+    scores |= verdict.loss_scores(last, earlier)
+    scores |= verdict.predictive_scores(network.belief(prior.space, tasks), rows)
     origin = catalog.origin(prior) | {"name": prior.name}
     if ".py:" in origin["name"]:  # a card travels, so it keeps no folder of the machine that trained it
         origin = origin | {"name": Path(origin["name"]).name}
@@ -204,6 +220,8 @@ def _assemble(module: MetaTraining, hardware: dict[str, Any]) -> Model:
     }
     model = Model(network, prior.space, _plain(card | {"data": prior.card_data}))
     model.card["scores"] |= _plain(prior.assess(model))
+    words = verdict.in_words(network.origin["name"], scores, prior.space.scale_free)
+    model.card["verdict"] = f"{words}\n{prior.verdict(model)}".strip()
     return model
 
 
