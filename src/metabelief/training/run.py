@@ -32,7 +32,7 @@ from metabelief.training.trainer import Reporting
 STATE = "resume.pt"
 _DEFAULT_MINUTES = 2.0
 _HELD_OUT_DRAWS, _HELD_OUT_TASKS = 8, 32
-_JUDGED_TASKS, _STEPS_A_JUDGED_TASK = (8, 128), 8  # so that the verdict costs a small share of the run
+_JUDGED_TASKS, _STEPS_A_JUDGED_TASK = (16, 160), 2  # so that the verdict costs a small share of the run
 
 
 @isolated()

@@ -50,7 +50,7 @@ def in_words(network: str, scores: dict[str, Any], scale_free: bool) -> str:
         baseline = "its prediction from two outcomes" if scale_free else "the prior predictive"
         sentences.append(
             f"On fresh tasks, histories of up to {LENGTHS[-1]} steps gain {gain:.2f} ± {error:.2f} nats an outcome "
-            f"over {baseline}" + ("." if gain > 2 * error else ": no sign of learning.")
+            f"over {baseline}" + ("." if gain > 2 * error else ": no clear gain.")
         )
         coverage, margin = scores["coverage"], _SLACK + 2 * scores["coverage_se"]
         fault = (

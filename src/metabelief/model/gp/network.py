@@ -50,6 +50,8 @@ class FeatureNetwork(Network):
 
     batch_size, lr = 32, 4e-3
 
+    batches: PointBatches
+
     def __init__(
         self,
         space: Space,
@@ -125,7 +127,7 @@ class FeatureNetwork(Network):
         scaling = Scaling.of(space, history, *scales, self.plain)
         seen = scaling.observations(history)
         sample, exact = seen.thinned(TUNED_ROWS), history.rows <= EXACT_ROWS
-        design = describe_design(sample, (2 * space.scale_free, self.rows), space.classes)
+        design = describe_design(sample, (2 * space.scale_free, self.batches.rows), space.classes)
         kernel, log_prior, summary = self.transformer(sample, design, self.shortcut)
         if history.rows > ENSEMBLE_ROWS:
             best = (log_prior + self.evidence_power * GaussianProcesses.fit(kernel, sample).evidence).argmax(
