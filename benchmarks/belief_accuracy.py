@@ -12,8 +12,9 @@ import torch
 import metabelief as mb
 from metabelief.beliefs.pooled import PooledBelief
 from metabelief.core.seeds import generator
-from metabelief.evaluation import baselines, measures
-from metabelief.evaluation.measures import Probe
+from metabelief.evaluation import baselines
+from metabelief.evaluation.measures import scaled_errors
+from metabelief.evaluation.questions.finite import Probe, kl, kl_transitions
 from metabelief.evaluation.standard_errors import mean_se
 from metabelief.evaluation.subjects import prior_of
 from metabelief.histories.behaviours import BEHAVIOURS, Behaviours
@@ -48,8 +49,8 @@ def divergences(model, tasks, seed, lengths=WALKS + BLOCKS):
     for behaviour in BEHAVIOURS:
         rng = generator(seed, behaviour)
         for length, (exact, learned, flat) in histories(prior, empty, tasks, behaviour, rng, lengths):
-            found = {"kl": measures.kl(exact, learned), "next_state": measures.kl_transitions(exact, learned)}
-            found["independent"] = measures.kl(exact, flat)
+            found = {"kl": kl(exact, learned), "next_state": kl_transitions(exact, learned)}
+            found["independent"] = kl(exact, flat)
             frames.append(pd.DataFrame({"behaviour": behaviour, "length": length, **found}))
     return pd.concat(frames)
 
@@ -74,7 +75,7 @@ def by_arms(model, arms, tasks, seed):
         for length, (exact, learned) in histories(
             prior, empty, chunk, "mixed", rng, (0, 5, 25, 100, *BLOCKS)
         ):
-            error, ratio = measures.scaled_errors(exact, learned)
+            error, ratio = scaled_errors(exact.moments, learned.moments)
             found = {"square": error.square().nanmean(-1), "sd_error": (ratio - 1).abs().nanmedian(-1).values}
             unpulled = exact.belief.statistics.count == 0
             found["unpulled"] = error.square().masked_fill(~unpulled, torch.nan).nanmean(-1)

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 import metabelief as mb
 from metabelief.core import catalog
-from metabelief.evaluation.measures import valuation
+from metabelief.evaluation.questions.finite import valuation
 from metabelief.histories.behaviours import Behaviours
 from metabelief.histories.sampler import Sampler
 

@@ -8,30 +8,30 @@ import metabelief as mb
 from metabelief.beliefs.pooled import InferredBelief
 from metabelief.evaluation import measures
 from metabelief.evaluation.compare_report import curves
-from metabelief.evaluation.lengths import Examination
+from metabelief.evaluation.questions.finite import Probe, drift, kl
 from metabelief.evaluation.report import Report
 
 
 def probe(name, **settings):
-    return measures.Probe(mb.prior(name, actions=2, **settings).exact_belief(tasks=1), torch.arange(2))
+    return Probe(mb.prior(name, actions=2, **settings).exact_belief(tasks=1), torch.arange(2))
 
 
 def test_kl_and_scaled_errors_match_closed_forms():
     flat, tilted = probe("bernoulli_bandit"), probe("bernoulli_bandit", alpha=3)
-    assert measures.kl(flat, tilted).item() == pytest.approx(stats.entropy([0.5, 0.5], [0.25, 0.75]))
-    error, ratio = measures.scaled_errors(flat, tilted)
+    assert kl(flat, tilted).item() == pytest.approx(stats.entropy([0.5, 0.5], [0.25, 0.75]))
+    error, ratio = measures.scaled_errors(flat.moments, tilted.moments)
     assert error[0, 0] == pytest.approx(0.25 * 12**0.5)
     assert ratio[0, 0] == pytest.approx(stats.beta(3, 1).std() * 12**0.5)
     normal, shifted = probe("gaussian_bandit"), probe("gaussian_bandit", mean=0.3, sd=1.1)
     truth = 0.5 * (np.log(2.21 / 2) + (2 + 0.09) / 2.21 - 1)
-    assert measures.kl(normal, shifted).item() == pytest.approx(truth, rel=1e-4)
+    assert kl(normal, shifted).item() == pytest.approx(truth, rel=1e-4)
 
 
 @pytest.mark.parametrize("name", ["bernoulli_bandit", "gaussian_bandit_unknown_variance", "dirichlet_mdp"])
 def test_exact_bayes_scores_perfectly(name):
     prior = mb.prior(name)
-    values = Examination(prior, prior.exact_belief(), prior.exact_belief(), "exact", False).run(
-        128, [10], "mixed", 0
+    values = measures.measure(
+        prior, {"learned": prior.exact_belief(), "exact": prior.exact_belief()}, 128, [10], "mixed", 0
     )
     found = curves(values).query("belief == 'learned'").set_index("measure")
     assert found.loc[["kl", "mean_error", "order", "drift"], "mean"].max() < 1e-6
@@ -48,7 +48,7 @@ def test_a_belief_that_counts_everything_thrice_is_caught():
         ),
     )
     found = curves(
-        Examination(prior, wrong, prior.exact_belief(), "exact", False).run(128, [25], "uniform", 0)
+        measures.measure(prior, {"learned": wrong, "exact": prior.exact_belief()}, 128, [25], "uniform", 0)
     )
     found = found.set_index(["belief", "measure"])["mean"]
     assert found["learned", "coverage"] < 0.8
@@ -67,19 +67,17 @@ def test_a_belief_that_forgets_drifts():
         return prior.exact_belief(tasks=len(statistics.count)).add(gloom).mixture
 
     belief = InferredBelief.start(prior.space, 1, infer)
-    assert measures.drift(
-        measures.Probe(belief, torch.arange(1)), np.random.default_rng(0)
-    ).item() == pytest.approx(1 / 6)
+    assert drift(Probe(belief, torch.arange(1)), np.random.default_rng(0)).item() == pytest.approx(1 / 6)
 
 
 def test_the_learned_belief_beats_every_baseline_and_the_report_is_whole(tmp_path):
     result = mb.compare("hierarchical_bandit", tasks=32, lengths=[0, 25], horizon=10)
-    kl = result.tables["curves.csv"].query("measure == 'kl' and length == 25").set_index("belief")["mean"]
-    assert 50 * kl["learned"] < kl[["independent", "ensemble", "prior"]].min()
-    assert kl["ensemble"] < kl["prior"]
+    gaps = result.tables["curves.csv"].query("measure == 'kl' and length == 25").set_index("belief")["mean"]
+    assert 50 * gaps["learned"] < gaps[["independent", "ensemble", "prior"]].min()
+    assert gaps["ensemble"] < gaps["prior"]
     result.save(tmp_path)
     page = (tmp_path / "report.html").read_text()
-    assert page.count("data:image/png") == 9
+    assert page.count("data:image/png") == 8  # order makes no difference, so it has no plot
     assert "http" not in page.replace("base64", "").split('src="data')[0]
 
 

@@ -28,7 +28,10 @@ class Settings(Command):
     particles: PositiveInt | None = Field(None, description="their number, for reference=particles")
     tasks: PositiveInt | None = Field(None, description="the number of fresh tasks; up to 256 by default")
     lengths: list[NonNegativeInt] | None = Field(None, description="history lengths, as [0,10,100]")
-    behaviour: str = Field("mixed", description="mixed, uniform, lopsided, greedy or optimistic")
+    behaviour: str = Field(
+        "mixed",
+        description="mixed, uniform, lopsided, greedy or optimistic; with vector states, mixed or a planner",
+    )
     horizon: PositiveInt | None = Field(None, description="steps over which regret is measured")
     device: str = Field("cpu", description="where the network runs: cpu or cuda")
 
@@ -46,9 +49,11 @@ def run(settings: Settings) -> None:
         include={"reference", "particles", "tasks", "lengths", "behaviour", "horizon", "seed"}
     )
     result = compare(load(name, device=settings.device), source, **rest)
-    print("Means over history lengths, ± one standard error. The report explains each measure, and plots it.")
     if settings.reference == "auto" and result.metrics["reference"] == "none":
         print(
             "This prior has no exact belief. If it has a likelihood, reference=particles stands in for one."
         )
     finish(settings, result)
+    print(
+        "The table has means over history lengths, ± one standard error. The report explains and plots each."
+    )

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from metabelief.evaluation.lengths import JOINT_STEPS
-from metabelief.evaluation.report import Report, Result
+from metabelief.evaluation.questions.base import JOINT_STEPS
+from metabelief.evaluation.report import BELIEFS, Report, Result, format_cell, with_error
 from metabelief.evaluation.standard_errors import mean_se
 
 # measure: (title, what it is, the axes' settings)
@@ -21,6 +21,16 @@ _PLOTS: dict[str, tuple[str, str, dict[str, Any]]] = {
         "The same, without the reward.",
         {"ylabel": "nats", "logy": True},
     ),
+    "path_error": (
+        "Error of predicted paths",
+        "The continuous ranked probability score of states and rewards along a new path. Lower is better.",
+        {"ylabel": "sds over all tasks", "logy": True},
+    ),
+    "path_spread": (
+        "Sharpening",
+        "The sd of those predicted paths. Narrower than the reference is overconfident.",
+        {"ylabel": "sds over all tasks", "logy": True},
+    ),
     "mean_error": (
         "Error of the posterior mean",
         "RMS error of each input's mean outcome, in the reference's posterior sds.",
@@ -33,7 +43,7 @@ _PLOTS: dict[str, tuple[str, str, dict[str, Any]]] = {
     ),
     "coverage": (
         "Coverage of 90% intervals",
-        "How often an input's long-run mean falls in the belief's central interval.",
+        "How often an input's long-run mean, or a path's last step, falls in the belief's central interval.",
         {"ylabel": "share covered", "ideal": 0.9},
     ),
     "log_loss": (
@@ -67,7 +77,12 @@ _PLOTS: dict[str, tuple[str, str, dict[str, Any]]] = {
         {"ylabel": "reward"},
     ),
 }
-_ORDER = ("learned", "exact", "independent", "ensemble", "prior", "particles")
+_ZERO_FOR_BAYES, _ROUNDING = ("kl", "kl_next_state", "order", "drift"), 1e-6  # networks work in float32
+_BASELINES = {
+    "independent": "a flat conjugate prior on each input.",
+    "ensemble": "ten networks fitted to the one task.",
+    "prior": "ignores the history.",
+}
 
 
 def curves(values: pd.DataFrame) -> pd.DataFrame:
@@ -80,57 +95,85 @@ def curves(values: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def comparison(values: pd.DataFrame, regrets: pd.DataFrame, facts: dict[str, Any]) -> Result:
-    """`regrets` has a row for each task and a column for each belief."""
-    table = curves(values)
+def comparison(values: pd.DataFrame, losses: dict[str, pd.Series], report: Report) -> Result:
+    """`losses` are those of Thompson's play with each belief. `report` holds the run's facts, and any picture."""
+    table, facts = curves(values), report.facts
+    by_task = values.groupby(["measure", "belief", "task"], sort=False)["value"].mean().reset_index()
+    overall = {
+        (row.measure, row.belief): (row.mean, row.se) for row in curves(by_task.assign(length=0)).itertuples()
+    }
     metrics: dict[str, Any] = {}
     rows: dict[str, dict[str, str]] = {}
-    for measure, (title, _, _) in _PLOTS.items():
-        chosen = values[values["measure"] == measure]
-        overall = chosen.groupby(["measure", "belief", "task"], sort=False)["value"].mean().reset_index()
-        for row in curves(overall.assign(length=0)).to_dict("records"):
-            rows.setdefault(title, {})[row["belief"]] = _with_error(row["mean"], row["se"])
-            if row["belief"] == "learned":
-                metrics |= {measure: row["mean"], f"{measure}_se": row["se"]}
+    for (measure, belief), (mean, error) in sorted(
+        overall.items(), key=lambda item: list(_PLOTS).index(item[0][0])
+    ):
+        rounding = measure in _ZERO_FOR_BAYES and abs(mean) < _ROUNDING
+        rows.setdefault(_PLOTS[measure][0], {})[belief] = (
+            f"< {_ROUNDING:f}" if rounding else with_error(mean, error)
+        )
+        if belief == "learned":
+            metrics |= {measure: mean, f"{measure}_se": error}
     if "kl" in metrics:
         metrics["kl_worst_length"] = table.query("measure == 'kl' and belief == 'learned'")["mean"].max()
 
-    label = f"Thompson's regret in {facts['horizon']} steps"
-    for belief in regrets.columns:
-        mean, error = mean_se(regrets[belief])
-        rows.setdefault(label, {})[belief] = _with_error(mean, error)
-        metrics |= {f"regret_{belief}": mean, f"regret_{belief}_se": error}
-    if facts["reference"] in regrets:
-        mean, error = mean_se(regrets["learned"] - regrets[facts["reference"]])
-        rows["Its excess, on paired tasks"] = {"learned": _with_error(mean, error)}
+    for belief, loss in losses.items():
+        score, (mean, error) = (
+            ("return", mean_se(-loss)) if loss.name == "return" else ("regret", mean_se(loss))
+        )
+        rows.setdefault(f"Thompson's {score} in {facts['horizon']} steps", {})[belief] = with_error(
+            mean, error
+        )
+        metrics |= {f"{score}_{belief}": mean, f"{score}_{belief}_se": error}
+    if facts["reference"] in losses:
+        mean, error = mean_se(losses["learned"] - losses[facts["reference"]])
+        rows["Its excess regret, on paired tasks"] = {"learned": with_error(mean, error)}
         metrics |= {"regret_excess": mean, "regret_excess_se": error}
 
     summary = pd.DataFrame.from_dict(rows, orient="index").reindex(list(rows))
     summary = (
-        summary[[name for name in _ORDER if name in summary]].fillna("").rename_axis("measure").reset_index()
+        summary[[name for name in BELIEFS if name in summary]].fillna("").rename_axis("measure").reset_index()
     )
-    report = Report(
-        f"A learned belief on {facts['prior']}", {name: str(fact) for name, fact in facts.items()}
+    report.verdict = _verdict(overall, metrics, facts["reference"])
+    key = " ".join(f"{name}: {text}" for name, text in _BASELINES.items() if name in summary)
+    note = (
+        f"Means over history lengths, ± one standard error over tasks; bands below are 95% intervals. {key}"
     )
-    report.table(
-        "Summary",
-        summary,
-        "Means over history lengths, ± one standard error over tasks; bands below are 95% intervals. "
-        "independent: a flat conjugate prior on each input. ensemble: ten networks fitted to the one task. "
-        "prior: ignores the history.",
-    )
-    for name, part in sorted(
-        curves(_paired(values, facts["reference"])).groupby("measure"),
-        key=lambda item: list(_PLOTS).index(str(item[0])),
-    ):
-        title, note, axes = _PLOTS[str(name)]
+    report.table("Summary", summary, note)
+    paired = curves(_paired(values, facts["reference"]))
+    for name, (title, note, axes) in _PLOTS.items():
+        part = paired[paired["measure"] == name].rename(columns={"belief": "series", "length": "x"})
         if name in ("sd_ratio", "mean_error"):  # the prior's would dwarf the others
-            part = part[part["belief"] != "prior"]
-        points = part.rename(columns={"belief": "series", "length": "x"})
-        report.curves(title, points, note, xlabel="observations", logx=True, order=_ORDER, **axes)
+            part = part[part["series"] != "prior"]
+        if name not in _ZERO_FOR_BAYES or part["mean"].abs().max() >= _ROUNDING:
+            report.curves(title, part, note, xlabel="observations", logx=True, **axes)
     return Result(
         metrics | facts | {"curves": table.to_dict("records")}, summary, report, {"curves.csv": table}
     )
+
+
+def _verdict(overall: dict[Any, Any], metrics: dict[str, Any], reference: str) -> str:
+    rival, parts = {"exact": "exact Bayes", "particles": "a particle belief"}.get(reference), []
+    if "kl" in metrics:
+        worst = format_cell(float(f"{metrics['kl_worst_length']:.2g}"))
+        parts.append(
+            f"is {with_error(*overall['kl', 'learned'])} nats from {rival} ({worst} at its worst length)"
+        )
+    elif ("log_loss", "prior") in overall:
+        gain = float(f"{overall['log_loss', 'prior'][0] - metrics['log_loss']:.2g}")
+        parts.append(
+            f"{'gains' if gain >= 0 else 'loses'} {format_cell(abs(gain))} nats an outcome by its history"
+        )
+    if "path_error" in metrics:
+        rivals = {reference: rival, "ensemble": "an ensemble fitted to the one task"}
+        ratios = [
+            f"{metrics['path_error'] / overall['path_error', name][0]:.2f} times that of {words}"
+            for name, words in rivals.items()
+            if overall.get(("path_error", name), (0,))[0] > 0
+        ]
+        parts += [f"predicts paths with an error {' and '.join(ratios)}"] if ratios else []
+    if "coverage" in metrics:
+        parts.append(f"holds the truth in its 90% intervals {metrics['coverage']:.0%} of the time")
+    return f"The learned belief {'; it '.join(parts)}." if parts else ""
 
 
 def _paired(values: pd.DataFrame, reference: str) -> pd.DataFrame:
@@ -141,7 +184,3 @@ def _paired(values: pd.DataFrame, reference: str) -> pd.DataFrame:
     )
     offset = zero.groupby([values[key] for key in ("measure", "length", "task")]).transform("max")
     return values.assign(value=values["value"] - offset.fillna(0))
-
-
-def _with_error(mean: float, error: float) -> str:
-    return f"{mean:.3g} ± {error:.2g}"

@@ -4,18 +4,95 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from metabelief.beliefs.base import Belief
+from metabelief.beliefs.features import FeatureBelief, Inputs, single_pulls
 from metabelief.beliefs.simulators import WeightedWorlds
 from metabelief.core.history import History
 from metabelief.core.seeds import generator
-from metabelief.evaluation.report import COLOURS, add_legend, format_cell, new_figure
+from metabelief.evaluation.questions.base import Questions
+from metabelief.evaluation.report import COLOURS, add_legend, colour_of, format_cell, new_figure
+from metabelief.priors.base import Prior
+from metabelief.priors.features import FeaturePrior
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _TASKS, _COORDINATES = 3, 3  # the most that a picture shows
+_FAN_TASKS = 8  # of which the one with the liveliest true path is drawn
 _WORLDS, _MOMENTS = 256, 40  # behind a band, and along a path
+
+
+@torch.no_grad()
+def draw_posteriors(prior: FeaturePrior, beliefs: dict[str, FeatureBelief], seed: int) -> "Figure":
+    """Each belief along the one input; for a contextual bandit, along the first feature, for the first arm."""
+    space, figure = prior.space, new_figure(5, 5.4)
+    low, high = (-1.0, 1.0) if space.contexts else space.bounds
+    line = torch.linspace(low, high, 200).double()
+    state, action = line.new_zeros(1, 200, space.contexts), line.new_zeros(1, 200, space.inputs)
+    (state if space.contexts else action)[0, :, 0] = line
+    for axes, length in zip(figure.subplots(3, sharex=True), (3, 8, 20), strict=True):
+        rng, shape = generator(seed, "figure", length), (1, length * max(space.actions, 1))
+        task = prior.sample_tasks(1, rng)
+        tried = prior.sample_contexts(shape, rng), prior.sample_inputs(task, shape, rng)
+        seen = single_pulls(
+            *map(torch.from_numpy, (*tried, prior.observe(task, prior.mean_reward(task, *tried), rng)))
+        )
+        truth = prior.mean_reward(task, state.numpy(), action.numpy())[0]
+        axes.plot(line, truth[:, 0] if space.classes else truth, ":", color="black", linewidth=0.9)
+        for name in reversed(beliefs):
+            colour = colour_of(name)
+            mean, below, above = _band(beliefs[name].absorb(seen), (state, action), rng)
+            axes.plot(line, mean, color=colour, label=name, linewidth=1.2 if name == "learned" else 2.5)
+            axes.fill_between(line, below, above, color=colour, alpha=0.2, linewidth=0)
+        if not space.contexts:
+            axes.plot(seen.action[0], (seen.reward[0] == 0) if space.classes else seen.reward[0], "k.")
+        axes.set(
+            title=f"{shape[1]} observations", ylabel="chance of class 0" if space.classes else "mean reward"
+        )
+    axes.set(xlabel="the context's first feature, for arm 0" if space.contexts else "input")
+    add_legend(figure, axes)
+    return figure
+
+
+def _band(belief: FeatureBelief, inputs: Inputs, rng: np.random.Generator) -> tuple[Tensor, Tensor, Tensor]:
+    if belief.space.classes:
+        worlds = belief.draw(*inputs, 1000, rng)[0, :, :, 0]
+        return worlds.mean(0), worlds.quantile(0.05, 0), worlds.quantile(0.95, 0)
+    value = belief.marginals(*inputs).value()[0]
+    return value.mean, value.icdf(torch.tensor(0.05)), value.icdf(torch.tensor(0.95))
+
+
+@torch.no_grad()
+def draw_fans(prior: Prior, beliefs: dict[str, Belief], lengths: list[int], seed: int) -> "Figure":
+    """A row for each belief and a column for each length, of the number that the history says most about."""
+    asked, columns = Questions(prior, _FAN_TASKS, "mixed", 0, generator(seed, "figure")), []
+    for length in lengths:
+        asked.advance(length)
+        columns.append(
+            asked.paths({name: asked.inform(start.fork(asked.size)) for name, start in beliefs.items()})
+        )
+    (first, truth), (last, _) = columns[0], columns[-1]
+    narrowing = (first["learned"].std(1) - last["learned"].std(1)).mean((0, 1)) / truth.flatten(0, 1).std(0)
+    number = int(narrowing.nan_to_num(-1, -1, -1).argmax())
+    task, steps = int(truth[..., number].std(1).argmax()), np.arange(1, truth.shape[1] + 1)
+    figure = new_figure(11, 1.8 * len(first) + 0.6)
+    grid = figure.subplots(len(first), len(lengths), squeeze=False, sharex=True, sharey=True)
+    for panels, length, (paths, truth) in zip(grid.T, lengths, columns, strict=True):
+        for axes, (name, imagined) in zip(panels, paths.items(), strict=True):
+            axes.plot(steps, imagined[task, :, :, number].T, color=colour_of(name), alpha=0.3, linewidth=0.8)
+            axes.plot(steps, truth[task, :, number], color="black", linewidth=1.4)
+        panels[0].set_title(f"after {length:,} steps")
+        panels[-1].set(xlabel="steps ahead", xticks=steps[3::4])
+    what = "reward" if prior.space.reward and number == truth.shape[-1] - 1 else f"state {number}"
+    for axes, name in zip(grid[:, 0], first, strict=True):
+        axes.set(ylabel=f"{name}\n{what}")
+    low, high = np.quantile(torch.cat([first["learned"][task], truth[task, None]])[..., number], (0.01, 0.99))
+    low, high = min(low, truth[task, :, number].min()), max(high, truth[task, :, number].max())
+    if high > low:  # a few wild paths must not flatten the rest
+        grid[0, 0].set_ylim(low - (high - low) / 10, high + (high - low) / 10)
+    return figure
 
 
 @torch.no_grad()

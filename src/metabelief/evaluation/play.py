@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -73,11 +74,36 @@ def play(prior: Prior, belief: Belief, planner: Planner, problem: Problem, tasks
     return Run(_joined(parts), marks, getattr(prepared, "choice", None), any(estimated))
 
 
+def played_histories(
+    prior: Prior, belief: Belief, planner: Planner, seed: int
+) -> Callable[[int, int, np.random.Generator], tuple[Any, History]]:
+    """A function of (tasks, steps, rng) that gives fresh tasks, and the histories that `planner` makes on them."""
+    problem = prior.problem()
+    prepared = planner.prepare(belief, problem, seed=generator(seed, "prepare"))
+
+    def histories(size: int, steps: int, rng: np.random.Generator) -> tuple[Any, History]:
+        """A history that is longer than the problem is several runs of it, with the belief carried on."""
+        world, held, rows = (
+            Environment(prior, belief, problem, size, rng),
+            belief.fork(size),
+            prior.space.empty_history(size),
+        )
+        while rows.rows < steps:
+            match = _Match(
+                held, prepared, problem, {problem.horizon}, int(rng.integers(2**63)), threading.Event()
+            )
+            run = match.play(world, 0, size).rows
+            held, rows = held.absorb(run), rows.extend(run)
+        return world.tasks, rows
+
+    return histories
+
+
 @dataclass(frozen=True)
 class _Match:
     """What all the batches of one run share."""
 
-    belief: Belief
+    belief: Belief  # single, or one for each task of a batch that one agent takes
     planner: Planner
     problem: Problem
     marks: set[int]
@@ -89,7 +115,7 @@ class _Match:
         """Batch number `batch`, with every step of its first `logged` tasks."""
         problem, space, size, most = self.problem, world.space, world.size, world.group
         groups = [slice(at, min(at + most, size)) for at in range(0, size, most)]
-        beliefs = [self.belief.fork(group.stop - group.start) for group in groups]
+        beliefs = [self.belief.fork((group.stop - group.start) // self.belief.size) for group in groups]
         agents = [
             self.planner.start(problem, seed=generator(self.seed, "agent", batch, g.start)) for g in groups
         ]

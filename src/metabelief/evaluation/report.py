@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
+BELIEFS = ("learned", "exact", "independent", "ensemble", "prior", "particles")
 _ROUNDING = 1e-12  # a log axis leaves out what is zero but for rounding
 _LETTERS = 14  # of a legend, in an inch
 _PLAIN = (1e-9, 1e15)  # the sizes of numbers that are written out in full
@@ -131,17 +132,16 @@ def draw_curves(
     logx: bool = False,
     logy: bool = False,
     ideal: float | None = None,
-    order: tuple[str, ...] = (),
 ) -> "Figure":
-    """`ideal` is a level to mark. Series named in `order` keep their colour from plot to plot."""
+    """`ideal` is a level to mark."""
     from matplotlib.ticker import EngFormatter, StrMethodFormatter
 
-    figure, names = new_figure(5, 3.3), list(dict.fromkeys([*order, *frame["series"]]))
+    figure, names = new_figure(5, 3.3), list(dict.fromkeys(frame["series"]))
     axes = figure.subplots()
     for name, part in frame.groupby("series", sort=False):
         x, mean, reach = part["x"], part["mean"].to_numpy(float), 1.96 * part["se"].to_numpy(float)
         mean = np.where(mean > _ROUNDING, mean, np.nan) if logy else mean
-        colour = COLOURS[names.index(name) % len(COLOURS)]
+        colour = colour_of(str(name)) if name in BELIEFS else COLOURS[names.index(name) % len(COLOURS)]
         axes.plot(x, mean, color=colour, label=str(name), marker="o" if len(part) < 20 else "", markersize=3)
         low = np.maximum(mean - reach, mean / 10) if logy else mean - reach
         axes.fill_between(x, low, mean + reach, color=colour, alpha=0.2, linewidth=0)
@@ -159,6 +159,11 @@ def draw_curves(
     axes.grid(alpha=0.2)
     add_legend(figure, axes)
     return figure
+
+
+def colour_of(belief: str) -> str:
+    """The same in every plot."""
+    return COLOURS[BELIEFS.index(belief)]
 
 
 def new_figure(width: float, height: float) -> "Figure":

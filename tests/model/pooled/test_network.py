@@ -4,7 +4,7 @@ import torch
 
 import metabelief as mb
 from metabelief.core import catalog
-from metabelief.evaluation import measures
+from metabelief.evaluation.questions.finite import Probe, kl
 from metabelief.histories.behaviours import Behaviours
 from metabelief.histories.sampler import Sampler
 
@@ -26,10 +26,10 @@ def test_shipped_models_are_close_to_exact_bayes(name, bound):
     history = Sampler(prior, 64, rng).trajectories(100, Behaviours("mixed", 64, prior.space.inputs, rng))
     for length in (0, 3, 25, 100):
         exact, learned = (
-            measures.Probe(belief.absorb(history[:, :length]), torch.arange(prior.space.inputs))
+            Probe(belief.absorb(history[:, :length]), torch.arange(prior.space.inputs))
             for belief in (prior.exact_belief(tasks=64), mb.load(name).belief(tasks=64))
         )
-        assert measures.kl(exact, learned).mean() < bound
+        assert kl(exact, learned).mean() < bound
 
 
 def test_worlds_tie_arms_together_as_the_prior_does():

@@ -92,7 +92,9 @@ class Environment:
         return random_play(self.prior, self.tasks, _TESTS, self.rng)[0]
 
 
-def random_play(prior: Prior, tasks: Any, steps: int, rng: np.random.Generator) -> tuple[History, Any]:
+def random_play(
+    prior: Prior, tasks: Any, steps: int, rng: np.random.Generator, *, anywhere: bool = False
+) -> tuple[History, Any]:
     """[tasks, steps] rows, and the tasks as they have drifted. A task that ends is padded until the next episode.
 
     Each task holds its random actions for its own typical time, as independent ones would go nowhere.
@@ -102,7 +104,7 @@ def random_play(prior: Prior, tasks: Any, steps: int, rng: np.random.Generator) 
     rows = [space.empty_history(size)]
     for step in range(steps):
         if step % (problem.episode or problem.horizon) == 0:
-            state, live = prior.start(tasks, rng), np.ones(size, bool)
+            state, live = prior.start(tasks, rng, anywhere=anywhere), np.ones(size, bool)
         action = where(rng.random(size) < 1 / hold, space.action.sample((size,), rng), action)
         outcome = prior.advance(tasks, state, action, rng)
         rows.append(as_rows(space, state, action, outcome, live))
