@@ -49,11 +49,15 @@ def test_nothing_is_earned_or_seen_between_an_ending_and_the_next_episode(episod
 
 def test_known_rewards_are_scored_and_every_planner_meets_the_same_starts():
     ours, other = (
-        played("linear_system", Always(action), tasks=4, horizon=3, rewards=lambda s, a, reached: reached[:, 0])
+        played(
+            "linear_system", Always(action), tasks=4, horizon=3, rewards=lambda s, a, reached: reached[:, 0]
+        )
         for action in ((1.0, 0.0), (0.0, -1.0))
     )
     steps = ours.tables["steps.csv"]
-    np.testing.assert_allclose(steps.groupby("task")["next_state_0"].sum(), ours.tables["tasks.csv"]["return"])
+    np.testing.assert_allclose(
+        steps.groupby("task")["next_state_0"].sum(), ours.tables["tasks.csv"]["return"]
+    )
     assert steps.query("step == 0")["state_1"].equals(other.tables["steps.csv"].query("step == 0")["state_1"])
     with pytest.raises(ValueError, match="the planner's action is outside its space"):
         played("linear_system", Always((2.0, 0.0)), tasks=2)
@@ -63,13 +67,16 @@ def test_arms_that_are_drawn_afresh_leave_nothing_to_learn():
     metrics = played(mb.prior("drifting_bandit", persistence=0), "greedy", horizon=10, tasks=200).metrics
     best_of_three = stats.norm.expect(lambda z: 3 * stats.norm.cdf(z) ** 2 * special.expit(z))
     assert agrees(metrics, "expected_regret", 10 * (best_of_three - 0.5))
-    regrets = played(mb.prior("drifting_bandit", persistence=0), "greedy", horizon=2, tasks=200).tables["tasks.csv"]
+    regrets = played(mb.prior("drifting_bandit", persistence=0), "greedy", horizon=2, tasks=200).tables[
+        "tasks.csv"
+    ]
     assert (regrets["expected_regret"] == 0).mean() < 0.2  # 1/9; with tasks that stood still, 1/3
 
 
 def test_learning_is_scored_by_the_error_that_is_left():
     idle, probing = (
-        played("unknown_gain", Always((push,)), objective="learn", horizon=3, tasks=16).metrics for push in (0.0, 3.0)
+        played("unknown_gain", Always((push,)), objective="learn", horizon=3, tasks=16).metrics
+        for push in (0.0, 3.0)
     )
     assert idle["return_mean"] < 2 * probing["return_mean"] < 0
 
@@ -83,18 +90,26 @@ def test_crps_of_normal_draws():
 def test_bayes_scores_perfectly_and_a_belief_that_is_too_sure_is_caught():
     prior = mb.prior("unknown_gain")
     beliefs = {"learned": mb.prior("unknown_gain", noise=0.25).exact_belief(), "exact": prior.exact_belief()}
-    found = curves(measure(prior, beliefs, 32, [0, 40], "mixed", 0)).set_index(["measure", "belief", "length"])
+    found = curves(measure(prior, beliefs, 32, [0, 40], "mixed", 0)).set_index(
+        ["measure", "belief", "length"]
+    )
     mean, error = found["mean"], found["se"]
     assert mean["coverage", "exact", 40] == pytest.approx(0.9, abs=4 * error["coverage", "exact", 40])
     assert mean["coverage", "learned", 40] < 0.75
     known_gain = (4 - 1 - np.log(4)) / 2  # KL between normals whose sds differ twofold
     assert mean["kl", "learned", 40] == pytest.approx(known_gain, abs=4 * error["kl", "learned", 40])
     assert mean["path_spread", "exact", 40] < mean["path_spread", "exact", 0] / 2
-    assert mean["path_error", "exact", 40] < mean["path_error", "ensemble", 40] < mean["path_error", "ensemble", 0]
+    assert (
+        mean["path_error", "exact", 40]
+        < mean["path_error", "ensemble", 40]
+        < mean["path_error", "ensemble", 0]
+    )
 
 
 def test_a_planners_histories_run_past_the_horizon():
     prior = mb.prior("unknown_gain", noise=1e-6)
-    gain, rows = played_histories(prior, prior.exact_belief(), Always((1.0,)), 0)(3, 20, np.random.default_rng(0))
+    gain, rows = played_histories(prior, prior.exact_belief(), Always((1.0,)), 0)(
+        3, 20, np.random.default_rng(0)
+    )
     np.testing.assert_allclose((rows.next_state - rows.state)[:, :20, 0], np.tile(gain, 20), atol=1e-4)
     assert (rows.state[:, 12] == 3).all()

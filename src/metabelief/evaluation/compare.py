@@ -21,6 +21,7 @@ from metabelief.evaluation.report import Report, Result, short_name
 from metabelief.evaluation.subjects import learned_belief, prior_of, reference_belief
 from metabelief.model.folder import load
 from metabelief.model.model import Model
+from metabelief.model.network import Network
 from metabelief.planners.base import planner
 from metabelief.priors import base
 from metabelief.priors.check import check_contract
@@ -33,6 +34,7 @@ def compare(
     model: str | Path | Model,
     prior: str | base.Prior | None = None,
     *,
+    network: str | type[Network] | None = None,
     reference: str = "auto",
     particles: int | None = None,
     tasks: int | None = None,
@@ -46,9 +48,10 @@ def compare(
     `reference` is "exact", "particles" or "none"; "auto" is exact where the prior has an exact belief, and
     otherwise none, which leaves the measures that need no reference. Regret is over `horizon` steps.
     `behaviour` makes the histories. With vector states it is random play, or else the planner that it names.
+    `network` is the class of a network of your own, as for `load`.
     """
     catalog.check_name("reference", reference, ("auto", "exact", "particles", "none"))
-    model = load(model)
+    model = load(model, network=network)
     prior = prior_of(model) if prior is None else base.prior(prior)
     check_contract(prior)
     if tasks is not None:

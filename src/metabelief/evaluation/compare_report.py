@@ -24,12 +24,12 @@ _PLOTS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "path_error": (
         "Error of predicted paths",
         "The continuous ranked probability score of states and rewards along a new path. Lower is better.",
-        {"ylabel": "sds over all tasks", "logy": True},
+        {"ylabel": "standardised units", "logy": True},
     ),
     "path_spread": (
         "Sharpening",
         "The sd of those predicted paths. Narrower than the reference is overconfident.",
-        {"ylabel": "sds over all tasks", "logy": True},
+        {"ylabel": "standardised units", "logy": True},
     ),
     "mean_error": (
         "Error of the posterior mean",
@@ -49,12 +49,12 @@ _PLOTS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "log_loss": (
         "Log-loss of the next outcome",
         "On fresh outcomes, less that of the reference (with none, of the learned belief).",
-        {"ylabel": "nats"},
+        {"ylabel": "nats", "ideal": 0},
     ),
     "joint_log_loss": (
         f"Joint log-loss of {JOINT_STEPS} steps",
         "The same, with each outcome fed back before the next is scored.",
-        {"ylabel": "nats a step"},
+        {"ylabel": "nats a step", "ideal": 0},
     ),
     "best_arm_error": (
         "Error in P(arm is best)",
@@ -183,4 +183,4 @@ def _paired(values: pd.DataFrame, reference: str) -> pd.DataFrame:
         losses & (values["belief"] == (reference if reference != "none" else "learned"))
     )
     offset = zero.groupby([values[key] for key in ("measure", "length", "task")]).transform("max")
-    return values.assign(value=values["value"] - offset.fillna(0))
+    return values.assign(value=values["value"] - offset.fillna(0))[zero.isna()]

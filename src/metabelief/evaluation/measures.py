@@ -103,13 +103,21 @@ def _against(
 def _path_measures(
     paths: dict[str, Tensor], truth: Tensor, rng: np.random.Generator
 ) -> Iterator[tuple[str, str, Tensor]]:
-    unit = truth.flatten(0, 1).std(0, correction=0)
-    varies = unit > 0
+    scored = standardised(truth, truth)
+    varies = scored.any(1).any(0)
     for name, imagined in paths.items():
-        yield "path_error", name, (crps(imagined, truth) / unit)[..., varies].mean((1, 2))
-        yield "path_spread", name, (imagined.std(1) / unit)[..., varies].mean((1, 2))
+        scores = standardised(imagined, truth)
+        yield "path_error", name, crps(scores, scored)[..., varies].mean((1, 2))
+        yield "path_spread", name, scores.std(1)[..., varies].mean((1, 2))
         if name != "prior":
             yield "coverage", name, coverage(imagined[:, :, -1], truth[:, -1], rng)
+
+
+def standardised(paths: Tensor, truth: Tensor) -> Tensor:
+    """In units of the true paths' mean deviation, and beyond that on a log scale, as some systems are unstable."""
+    centre = truth.flatten(0, 1).median(0).values
+    unit = (truth - centre).abs().mean((0, 1))
+    return ((paths - centre) / unit.where(unit > 0, 1)).asinh()
 
 
 def joint_loss(asked: Questions, belief: Belief) -> Tensor:

@@ -47,11 +47,11 @@ def ensemble_paths(
 
     def predict(rows: History) -> dict[str, torch.distributions.Distribution]:
         """At [tasks, members, rows] inputs."""
-        hidden = ((encode(rows.state, rows.action) - centre) / sd.where(sd > 0, 1)).clamp(-_FARTHEST, _FARTHEST)
+        hidden = ((encode(rows.state, rows.action) - centre) / sd.where(sd > 0, 1)).clamp(
+            -_FARTHEST, _FARTHEST
+        )
         for layer, weight in enumerate(weights):
-            hidden = (hidden.tanh() if layer else hidden) @ weight[..., :-1, :] + weight[
-                ..., -1:, :
-            ]
+            hidden = (hidden.tanh() if layer else hidden) @ weight[..., :-1, :] + weight[..., -1:, :]
         outputs = zip(heads.items(), hidden.split(sizes, -1), strict=True)
         return {name: head(raw, origin(name, rows.state)) for (name, head), raw in outputs}
 

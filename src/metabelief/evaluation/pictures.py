@@ -11,6 +11,7 @@ from metabelief.beliefs.features import FeatureBelief, Inputs, single_pulls
 from metabelief.beliefs.simulators import WeightedWorlds
 from metabelief.core.history import History
 from metabelief.core.seeds import generator
+from metabelief.evaluation.measures import standardised
 from metabelief.evaluation.questions.base import Questions
 from metabelief.evaluation.report import COLOURS, add_legend, colour_of, format_cell, new_figure
 from metabelief.priors.base import Prior
@@ -74,8 +75,10 @@ def draw_fans(prior: Prior, beliefs: dict[str, Belief], lengths: list[int], seed
             asked.paths({name: asked.inform(start.fork(asked.size)) for name, start in beliefs.items()})
         )
     (first, truth), (last, _) = columns[0], columns[-1]
-    narrowing = (first["learned"].std(1) - last["learned"].std(1)).mean((0, 1)) / truth.flatten(0, 1).std(0)
-    number = int(narrowing.nan_to_num(-1, -1, -1).argmax())
+    before, after = (standardised(paths["learned"], truth).std(1).mean((0, 1)) for paths in (first, last))
+    narrowing = before - after
+    narrowing[-1] /= 2 if prior.space.reward else 1  # a state makes the better picture
+    number = int(narrowing.argmax())
     task, steps = int(truth[..., number].std(1).argmax()), np.arange(1, truth.shape[1] + 1)
     figure = new_figure(11, 1.8 * len(first) + 0.6)
     grid = figure.subplots(len(first), len(lengths), squeeze=False, sharex=True, sharey=True)

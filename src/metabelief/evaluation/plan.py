@@ -20,6 +20,7 @@ from metabelief.evaluation.report import Result, short_name
 from metabelief.evaluation.subjects import prior_of, starting_belief
 from metabelief.model.folder import load
 from metabelief.model.model import Model
+from metabelief.model.network import Network
 from metabelief.planners import base as planners
 from metabelief.priors import base as priors
 from metabelief.priors import domains
@@ -33,6 +34,7 @@ def plan(
     domain: str | domains.Domain | None = None,
     belief: str | Belief | Model | None = None,
     model: str | Path | Model | None = None,
+    network: str | type[Network] | None = None,
     planner: str | planners.Planner = "auto",
     problem: Problem | None = None,
     tasks: int | None = None,
@@ -49,6 +51,7 @@ def plan(
         belief: "learned", "exact", "particles", or a single Belief to start from. By default the model's, else
             the exact one for a domain, else the prior's shipped model if it has one, else the exact one.
         model: for belief="learned". With another belief, it only says which prior is the default.
+        network: the class of the model's network, if it is your own, as for `load`.
         problem: by default the prior's or the domain's. `rules`, such as `horizon=50`, override its parts.
         tasks: by default 200 from a prior, and 10 runs of a domain.
         particles: how many, with belief="particles".
@@ -59,7 +62,9 @@ def plan(
         raise ValueError("give a prior or a domain, not both: a domain states its own prior")
     if isinstance(belief, Model):
         belief, model = "learned", belief
-    loaded = None if model is None else load(model, device=device)
+    if network is not None and model is None:
+        raise ValueError("network is the class of a saved model's network, so it needs model too")
+    loaded = None if model is None else load(model, device=device, network=network)
     fixed = None if domain is None else domains.domain(domain)
     if fixed:
         source: priors.Prior = fixed.prior

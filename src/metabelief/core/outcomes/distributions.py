@@ -1,12 +1,14 @@
 """Predictive distributions that torch lacks."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from scipy.special import stdtr
 from torch import Tensor
-from torch.distributions import Categorical, Distribution, MixtureSameFamily, StudentT, constraints
+from torch.distributions import Bernoulli, Categorical, MixtureSameFamily, StudentT
+
+from metabelief.core.univariate import Univariate
 
 _STIRLING_FROM = 1e8
 
@@ -23,11 +25,8 @@ def log_rising(start: Tensor, steps: Tensor) -> Tensor:
     return torch.where(large, series, direct)
 
 
-class Finite(Distribution):
+class Finite(Univariate):
     """A distribution over the numbers `values`, [..., outcomes], which may repeat."""
-
-    arg_constraints: ClassVar[dict[str, Any]] = {}
-    support = constraints.real
 
     def __init__(self, values: Tensor, probs: Tensor) -> None:
         self.values, self.probs = torch.broadcast_tensors(values, probs)
@@ -51,9 +50,38 @@ class Finite(Distribution):
         below = self.values <= torch.as_tensor(value)[..., None]
         return (self.probs * (below | self._matches(value))).sum(-1)
 
+    def icdf(self, value: Any) -> Tensor:
+        values, order = self.values.sort(-1)
+        mass, chance = (
+            self.probs.gather(-1, order).cumsum(-1),
+            torch.as_tensor(value, dtype=torch.float64)[..., None],
+        )
+        below = (mass < chance * mass[..., -1:]) | (mass == 0)
+        return values.expand_as(below).gather(-1, below.sum(-1, keepdim=True))[..., 0]
+
+    def entropy(self) -> Tensor:
+        return -torch.xlogy(self.probs, self.log_prob(self.values.movedim(-1, 0)).movedim(0, -1).exp()).sum(
+            -1
+        )
+
     def sample(self, sample_shape: Any = ()) -> Tensor:
         index = Categorical(self.probs).sample(sample_shape)[..., None]
         return self.values.expand(*index.shape[:-1], -1).gather(-1, index)[..., 0]
+
+
+class Binary(Bernoulli):
+    """A Bernoulli with a cdf and quantiles."""
+
+    def cdf(self, value: Any) -> Tensor:
+        value = torch.as_tensor(value)
+        return (1 - self.probs * (value < 1)) * (value >= 0)
+
+    def icdf(self, value: Any) -> Tensor:
+        return (torch.as_tensor(value, dtype=self.probs.dtype) > 1 - self.probs).to(self.probs)
+
+
+class _Mixture(Univariate, MixtureSameFamily):
+    """A mixture with quantiles and an entropy."""
 
 
 class Student(StudentT):
@@ -72,6 +100,4 @@ def student_mixture(weights: Tensor, df: Tensor, loc: Tensor, scale: Tensor) -> 
     """A mixture along the last axis."""
     weights, df, loc, scale = torch.broadcast_tensors(weights, df, loc, scale)
     parts = Student(df, loc, scale, validate_args=False)
-    return MixtureSameFamily(
-        Categorical(logits=weights.log(), validate_args=False), parts, validate_args=False
-    )
+    return _Mixture(Categorical(logits=weights.log(), validate_args=False), parts, validate_args=False)

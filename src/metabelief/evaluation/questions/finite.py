@@ -12,6 +12,7 @@ from metabelief.beliefs.base import Belief
 from metabelief.beliefs.pooled import PooledBelief
 from metabelief.beliefs.tabular import Forecast, TabularBelief
 from metabelief.core.history import History
+from metabelief.core.outcomes.category import Category
 from metabelief.core.outcomes.distributions import student_mixture
 from metabelief.core.tabular import Tabular
 from metabelief.evaluation import baselines
@@ -115,7 +116,9 @@ class FiniteQuestions(Questions):
             return (
                 student_mixture(weight, *forecast.rewards.unbind(-1)).log_prob(reward) + weight.sum(-1).log()
             )
-        chance = (forecast.rewards * space.count_values(rows, reward)[:, :, None]).sum(-1)
+        chance = (
+            forecast.rewards * Category(space.unknown_reward.support).counts(reward, rows.count)[:, :, None]
+        ).sum(-1)
         return (weight * chance).sum(-1).clamp(min=1e-300).log()
 
     def divergences(self, reference: Belief, belief: Belief) -> dict[str, Tensor]:

@@ -12,7 +12,7 @@ from metabelief.beliefs.features import single_pulls
 from metabelief.core.limits import LIMITS
 from metabelief.core.seeds import choose
 from metabelief.evaluation.questions.base import FUTURES, JOINT_STEPS, Defaults, Questions
-from metabelief.histories.features import lesson
+from metabelief.histories.features import draw_points
 from metabelief.priors.base import Prior
 from metabelief.priors.features import FeaturePrior
 
@@ -29,7 +29,7 @@ class FunctionQuestions(Questions):
         return Defaults(64, (3, 10, 25, 50), LIMITS["observations"] - JOINT_STEPS, horizon, 32)
 
     def advance(self, length: int) -> None:
-        drawn = lesson(self.prior, np.full(self.size, length), _QUERIES, self.rng)
+        drawn = draw_points(self.prior, np.full(self.size, length), _QUERIES, self.rng)
         self.seen, self._inputs, self._mean, outcome = (
             drawn.seen,
             (drawn.state, drawn.action),
