@@ -9,9 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from metabelief.core import named  # noqa: F401  # a saved space may name its classes, as it may those of `skewed`
 from metabelief.core.arrays import align, numbers
 from metabelief.core.catalog import check_name
 from metabelief.core.history import History, Step
+from metabelief.core.outcomes import skewed  # noqa: F401
 from metabelief.core.outcomes.base import Outcome
 from metabelief.core.outcomes.category import Category, Flag
 from metabelief.core.outcomes.conjugate import ConjugateOutcome

@@ -1,5 +1,6 @@
 """Finite states and actions: bandits and MDPs."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -12,12 +13,14 @@ from torch import Tensor
 from metabelief.core.arrays import flags, indices, numbers, whole
 from metabelief.core.history import History
 from metabelief.core.limits import check_limit
+from metabelief.core.named import NamedIds
 from metabelief.core.outcomes.category import AMBIGUOUS_SUM, Category, Label
 from metabelief.core.outcomes.conjugate import ConjugateOutcome
 from metabelief.core.parts import Ids
 from metabelief.core.problem import Problem
 from metabelief.core.space import Rewards, Space, reward_kind
 from metabelief.core.statistics import Statistics
+from metabelief.core.stored import restored
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -34,6 +37,9 @@ class Tabular(Space):
         successors: [states, actions, successors], padded with -1; by default, every state.
         payoffs: broadcasts to [states, actions, successors]. With neither this nor `rewards`, rewards are ignored.
         exchangeable: the prior treats arms alike, so one model serves any number of them.
+        named: for a space from a log, its state and action under the log's names.
+        covered: for a space from a log, [states, actions] flags on the inputs that it covers. Agents keep to
+            those, in any state where one is allowed.
     """
 
     kind: ClassVar[str] = "tabular"
@@ -46,15 +52,18 @@ class Tabular(Space):
     successors: Any = None
     payoffs: Any = None
     exchangeable: bool = False
+    named: tuple[NamedIds, NamedIds] | None = None
+    covered: Any = None
 
     def __post_init__(self) -> None:
         check_limit("arms", whole("actions", self.actions))
         check_limit("states", whole("states", self.states))
         if self.exchangeable and (self.states > 1 or self.payoffs is not None):
             raise ValueError("exchangeable arms need a single state and no payoffs")
+        state, action = self.named or (Ids(self.states), Ids(self.actions))
         vars(self).update(
-            state=Ids(self.states),
-            action=Ids(self.actions),
+            state=state,
+            action=action,
             reward=reward_kind(self.rewards),
             next_state=Label(self.states) if self.states > 1 else None,
         )
@@ -152,7 +161,15 @@ class Tabular(Space):
             "successors": None if self.successors is None else self.successor.tolist(),
             "payoffs": None if self.payoffs is None else self.payoff.tolist(),
             "exchangeable": self.exchangeable,
-        }
+        } | (
+            {"named": [part.to_json() for part in self.named], "covered": np.array(self.covered).tolist()}
+            if self.named
+            else {}
+        )
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> Self:
+        return super().from_json({**content, "named": tuple(map(restored, content.get("named", ()))) or None})
 
     def read_history(self, tasks: int | None, **columns: Any) -> History:
         history = super().read_history(tasks, **columns)
@@ -183,7 +200,8 @@ class Tabular(Space):
         terminal = self.terminal(problem)
         if (stuck := ~allowed.any(-1) & ~terminal).any():
             raise ValueError(f"no action is allowed in state {stuck.argmax()}")
-        return allowed & ~terminal[:, None]
+        covered = allowed & flags("covered", self.covered, True, [(self.states, self.actions)])
+        return np.where(covered.any(-1, keepdims=True), covered, allowed) & ~terminal[:, None]
 
     def probe(
         self, problem: Problem, state: np.ndarray, rng: np.random.Generator

@@ -1,0 +1,1 @@
+"""Logs with states or contexts: read as trajectories, and fitted as a simulator with a code for each task."""
