@@ -1,6 +1,6 @@
 """The decoder: p(next state, reward, ending | state, action, code), by the chain rule. It is plain regression."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -19,6 +19,8 @@ from metabelief.core.space import Space
 
 _SURPRISE = 20.0  # nats below the usual, past which a log-probability falls only as a logarithm
 _TREND_TERMS = 1024  # the most products of a code's and an input's coordinates in the trend
+_CYCLES = (-0.3, 1.3)  # the range of log₁₀ of the frequencies, in radians for each sd of an input
+_WAVE = 0.3  # the amplitude of a Fourier feature, so that the smooth part is learned first
 
 Visit = Callable[[str, Head, Distribution], Tensor]  # gives the value of one part of the outcome
 
@@ -58,13 +60,24 @@ class Decoder(nn.Module):
     """One small network for each part of the outcome, which also reads the parts before it.
 
     Codes are [..., code_size]. They, the inputs and the outcomes broadcast over their leading axes.
+    For real data, `frequencies` gives each input that many Fourier features (Tancik et al. 2020), and `coverage`
+    adds a classifier of the inputs that lie beyond the data.
     """
 
     trend: Tensor  # [inputs + 1, (code + 1) × coordinates] a next state's change, bilinear in input and code
     usual: Tensor  # [factors] log-probabilities before training, which carry the outcomes' units
     ends: Tensor  # whether any episode was seen to end
 
-    def __init__(self, space: Space, code_size: int, *, width: int = 64, depth: int = 2) -> None:
+    def __init__(
+        self,
+        space: Space,
+        code_size: int,
+        *,
+        width: int = 64,
+        depth: int = 2,
+        frequencies: int = 0,
+        coverage: bool = False,
+    ) -> None:
         super().__init__()
         self.space, self.code_size = space, code_size
         self.heads: Any = nn.ModuleDict({name: kind.head() for name, kind in space.outcomes.items()})
@@ -74,9 +87,15 @@ class Decoder(nn.Module):
         self._moves = "next_state" if space.next_state == space.state.outcome() else None
         self.networks, self.places = nn.ModuleDict(), {}
         reads = self.row_width = self._inputs = _width(space.state) + _width(space.action)
-        factors = 0
+        factors, waves = 0, 2 * frequencies * reads
+        self.frequency = (
+            nn.Parameter(torch.randn(reads, frequencies) * torch.logspace(*_CYCLES, frequencies))
+            if waves
+            else None
+        )
+        self.coverage = GatedNetwork(reads, 1, 1, width=32, depth=1) if coverage else None
         for name, head in self.heads.items():
-            self.networks[name] = GatedNetwork(reads, code_size, head.outputs, width, depth)
+            self.networks[name] = GatedNetwork(waves + reads, code_size, head.outputs, width, depth)
             self.places[name], factors = slice(factors, factors + head.factors), factors + head.factors
             self.row_width += 2 * _width(space.state) if name == self._moves else head.width
             reads = self._inputs if space.independent_outcomes else self.row_width
@@ -84,6 +103,17 @@ class Decoder(nn.Module):
         self.register_buffer("trend", torch.zeros(self._inputs + 1, (code_size + 1) * coordinates))
         self.register_buffer("usual", torch.zeros(factors))
         self.register_buffer("ends", torch.tensor(False))
+
+    @staticmethod
+    def sizes(weights: Mapping[str, Tensor]) -> dict[str, Any]:
+        """The keywords that a decoder with these weights was built with."""
+        merges = [name for name in weights if name.startswith("networks.") and ".merges." in name]
+        return {
+            "width": len(weights[merges[0]]),
+            "depth": len({name.split(".")[3] for name in merges}),
+            "frequencies": weights["frequency"].shape[1] if "frequency" in weights else 0,
+            "coverage": "coverage.write.bias" in weights,
+        }
 
     @torch.no_grad()
     def fit(self, rows: History, code: Tensor | None = None) -> None:
@@ -129,6 +159,9 @@ class Decoder(nn.Module):
         """Each part's value, which `visit` gives from its distribution. Parts that are `known` are not predicted."""
         scores = self._read(state, action)
         read, values = [squashed(scores)], {}
+        if self.frequency is not None:
+            phase = (read[0][..., None] * self.frequency).flatten(-2)
+            read = [torch.cat([_WAVE * phase.sin(), _WAVE * phase.cos(), *read], -1)]
         for name, head in self.heads.items():
             if name == "terminated" and not self.ends:
                 break
@@ -192,6 +225,12 @@ class Decoder(nn.Module):
             return outcome.mode if isinstance(outcome, Categorical) else outcome.mean
 
         return self._step(self.chain(code, state, action, centre), state)
+
+    def uncovered(self, state: Tensor, action: Tensor) -> Tensor | None:
+        """[...] the log-odds that each input lies beyond the data; None for a decoder of a simulator."""
+        if self.coverage is None:
+            return None
+        return self.coverage(squashed(self._read(state, action)), self.usual.new_zeros(1))[..., 0]
 
     def features(self, rows: History) -> Tensor:
         """[..., row_width] whole rows, for a transformer."""
@@ -258,6 +297,11 @@ class DecodedWorlds(Simulators):
         )
         rows = History(state, action, reward, next_state, torch.ones(()).expand(queries), terminated.double())
         return self.decoder.log_factors(self.codes[..., None, :], rows, self._widening).sum(-1).double()
+
+    def uncovered(self, state: Tensor, action: Tensor) -> Tensor | None:
+        odds = self.decoder.uncovered(state, action)
+        # Below even odds there is no penalty at all, so that the classifier's doubt costs nothing within the data.
+        return None if odds is None else odds.tanh().clamp(min=0)
 
     def reset(self, rng: np.random.Generator) -> Tensor:
         return self.starts[0, torch.as_tensor(rng.integers(self.starts.shape[1], size=self.shape))]

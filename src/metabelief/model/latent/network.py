@@ -6,7 +6,7 @@
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -36,6 +36,14 @@ _TASK_ENTRIES = 2**23  # fewer tasks, where they have many parameters
 _PRIOR_COMPONENTS = 32  # at most
 _STARTS = 512  # states that a model keeps, for its worlds to start from
 _PATHS, _PATH_STEPS = 192, 128  # that the temper is fitted on
+
+
+@runtime_checkable
+class Decoded(Protocol):
+    """A prior that was fitted to a log: its tasks are codes of this decoder, which the network keeps as it is."""
+
+    @property
+    def decoder(self) -> Decoder: ...
 
 
 class LatentNetwork(Network):
@@ -82,13 +90,14 @@ class LatentNetwork(Network):
         self._tables = space if isinstance(space, Tabular) else None
         self.batches = LatentBatches(WINDOW, reuse)
 
-    def _build(self, parameters: int, drifts: bool) -> None:
+    def _build(self, parameters: int, drifts: bool, weights: Mapping[str, Tensor] | None = None) -> None:
+        """`weights` are those of a decoder that is fitted already."""
         space = unknown_space(self._tables) if self._tables else self.space
         if not space.outcomes:
             raise ValueError("this space has no unknown outcome, so there is nothing to learn")
         self.codes = Codes(parameters, self._most)
         size = self.codes.size
-        self.decoder = Decoder(space, size, **self._decoder)
+        self.decoder = Decoder(space, size, **(Decoder.sizes(weights) if weights else self._decoder))
         self.proposer = Proposer(self.decoder.row_width, size, ordered=drifts, **self._transformer)
         self.drift = Drift(size) if drifts else None
         self.factors = len(self.decoder.usual)
@@ -112,7 +121,8 @@ class LatentNetwork(Network):
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *arguments: Any, **options: Any) -> Any:
         if not hasattr(self, "codes"):
-            self._build(len(state_dict["codes.varies"]), "drift.fixed" in state_dict)
+            weights = {name[8:]: part for name, part in state_dict.items() if name.startswith("decoder.")}
+            self._build(len(state_dict["codes.varies"]), "drift.fixed" in state_dict, weights)
         self._keep_prior(Normals(*(state_dict[f"prior_{name}"].clone() for name in vars(self.prior))))
         return super().load_state_dict(state_dict, *arguments, **options)
 
@@ -120,11 +130,16 @@ class LatentNetwork(Network):
     def prepare(self, prior: Prior, rng: np.random.Generator) -> None:
         played = self.batches.trajectories(prior, _ROWS / max(self.batches.reuse / 4, 1), rng)
         parameters = torch.cat([_parameters(prior, rng), played.parameters[:, -1]])
-        self._build(len(Codes.varying(parameters)), prior.overrides("drift"))
-        self.codes.fit(parameters)
+        weights = prior.decoder.state_dict() if isinstance(prior, Decoded) else None
+        self._build(len(Codes.varying(parameters)), prior.overrides("drift"), weights)
+        if weights:
+            self.decoder.requires_grad_(False).load_state_dict(weights)
+        else:
+            self.codes.fit(parameters)
         code, rows = self._encoded(played.parameters, rng, shared=1), self._unknown(played.rows)
         features = self.codes(code[:, :-1]).flatten(0, 1) if self.codes.projection is None else None
-        self.decoder.fit(rows[rows.count > 0], features)
+        if not weights:
+            self.decoder.fit(rows[rows.count > 0], features)
         if self.drift:
             self.drift.fit(code[:, :-1].flatten(0, 1), code[:, 1:].flatten(0, 1))
         first = sample_trajectories(prior, _STARTS, 1, rng, anywhere=False).rows.state[:, 0]
@@ -135,7 +150,8 @@ class LatentNetwork(Network):
         rng, rows = np.random.default_rng(batch.seed), self._unknown(batch.rows)
         self.decoder.ends |= rows.terminated.any()
         code = self._encoded(batch.parameters[:, : 2 if self.drift else 1], rng, shared=1)
-        loss = -self.decoder.log_prob(self.codes(code[:, 0]), rows).mean()
+        learns = next(self.decoder.parameters()).requires_grad or not (self.proposes and self.training)
+        loss = -self.decoder.log_prob(self.codes(code[:, 0]), rows).mean() if learns else code.new_zeros(())
         if self.drift:
             loss = loss - self.drift.log_prob(*code.detach().unbind(1)).mean().float()
         if not self.proposes:
