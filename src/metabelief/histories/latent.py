@@ -28,13 +28,12 @@ class LatentBatch:
 
 @dataclass(frozen=True)
 class LatentBatches(Batches):
-    """`reuse` is how often a simulated row is read, on average. `visited` adds a planner's trajectories."""
+    """`reuse` is how often a simulated row is read, on average."""
 
     per_draw: ClassVar[int] = 64
 
     window: int
     reuse: float
-    visited: Trajectories | None = None
 
     def trajectories(self, prior: Prior, rows: float, rng: np.random.Generator) -> Trajectories:
         """About this many rows of random play."""
@@ -45,11 +44,7 @@ class LatentBatches(Batches):
     def draw(self, prior: Prior, size: int, rng: np.random.Generator) -> Iterator[LatentBatch]:
         played = self.trajectories(prior, self.per_draw * size * _ROWS / self.reuse, rng)
         for _ in range(self.per_draw):
-            rows, parameters = _rows(played, size * _ROWS, rng)
-            if self.visited is not None:
-                planned, theirs = _rows(self.visited, size * _ROWS // 2, rng)
-                rows = rows[None, len(theirs) :].extend(planned[None])[0]
-                parameters = torch.cat([parameters[len(theirs) :], theirs])
+            rows, parameters = played.some_rows(size * _ROWS, rng)
             tasks, steps = played.rows.count.shape
             length = int((min(self.window, steps) + 1) ** rng.random())
             task = torch.from_numpy(rng.integers(tasks, size=(max(size * _TOKENS // (length + 2), 2), 1)))
@@ -59,9 +54,3 @@ class LatentBatches(Batches):
             answers = played.parameters[task, first + length - 1][:, 0]
             histories = played.rows[task, first + torch.arange(length)]
             yield LatentBatch(rows, parameters, histories, answers, int(rng.integers(2**32)))
-
-
-def _rows(played: Trajectories, size: int, rng: np.random.Generator) -> tuple[History, Tensor]:
-    seen = played.rows.count.nonzero()
-    task, step = seen[torch.from_numpy(rng.integers(len(seen), size=size))].T
-    return played.rows[task, step], played.parameters[task[:, None], step[:, None] + torch.arange(2)]

@@ -7,10 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from metabelief.beliefs.base import Belief
 from metabelief.core.history import History
 from metabelief.core.parts import Ids, Part
+from metabelief.core.problem import Problem
 from metabelief.core.seeds import choose
 from metabelief.core.tabular import Tabular
+from metabelief.planners.base import Planner
 from metabelief.priors.base import Prior, Tasks, calling, take
 
 _ANYWHERE = 0.6  # the share of tasks whose episodes start from `sample_states`
@@ -25,11 +28,44 @@ class Trajectories:
     def __getitem__(self, tasks: Any) -> Self:
         return type(self)(self.rows[tasks], self.parameters[tasks])
 
+    def some_rows(self, size: int, rng: np.random.Generator) -> tuple[History, Tensor]:
+        """[size] rows drawn with replacement, and [size, 2, parameters] their tasks then and one step later."""
+        task, step = torch.from_numpy(rng.integers(self.rows.count.shape, size=(size, 2))).T
+        return self.rows[task, step], self.parameters[task[:, None], step[:, None] + torch.arange(2)]
+
+
+@dataclass
+class Player:
+    """A planner that acts on a batch of beliefs, one for each task."""
+
+    planner: Planner
+    belief: Belief
+    problem: Problem
+    rng: np.random.Generator
+    step: int = 0
+
+    def __call__(self, state: np.ndarray) -> np.ndarray:
+        step = self.step % self.problem.horizon
+        if not step:
+            self._agent = self.planner.start(self.problem, seed=self.rng)
+        return np.asarray(
+            self._agent.act(self.belief, state=None if self.belief.space.state.absent else state, step=step)
+        )
+
+    def observe(self, rows: History) -> None:
+        self.belief, self.step = self.belief.absorb(rows), self.step + 1
+
 
 def sample_trajectories(
-    prior: Prior, size: int, steps: int, rng: np.random.Generator, *, anywhere: bool = True
+    prior: Prior,
+    size: int,
+    steps: int,
+    rng: np.random.Generator,
+    *,
+    anywhere: bool = True,
+    player: Player | None = None,
 ) -> Trajectories:
-    """Random play of many styles. Without `anywhere`, episodes start and end only as the problem says."""
+    """Random play of many styles, or a `player`'s. Without `anywhere`, episodes start and end as the problem says."""
     space, problem = prior.space, prior.problem()
     with calling(prior, "sample_tasks"):
         tasks = prior.sample_tasks(size, rng)
@@ -38,9 +74,11 @@ def sample_trajectories(
     state = _restarted(prior, tasks, space.state.zeros(size).numpy(), np.ones(size, bool), roams, rng)
     columns, parameters = [], [prior.flatten(tasks)]
     for step in range(1, steps + 1):
-        action = behaviour(state)
+        action = (player or behaviour)(state)
         outcome = prior.advance(tasks, state, action, rng)
         columns.append((state, action, *outcome))
+        if player:
+            player.observe(space.rows(state, action, outcome))
         if drifts:
             with calling(prior, "drift"):
                 tasks = prior.drift(tasks, rng)

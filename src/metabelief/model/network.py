@@ -29,6 +29,9 @@ class Network(nn.Module, ABC):
     def prepare(self, prior: Prior, rng: np.random.Generator) -> None:
         """Set starting values from simulated outcomes, once, before training from scratch."""
 
+    def collect(self, prior: Prior, done: float, rng: np.random.Generator) -> None:
+        """Gather data with the weights as they are, now that this share of training is done. Called at every step."""
+
     def calibrate(self, prior: Prior, rng: np.random.Generator) -> None:
         """Fit anything that needs fresh tasks and the final weights, once, after training."""
 

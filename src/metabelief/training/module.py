@@ -17,6 +17,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from metabelief.core.files import replacing
 from metabelief.core.processes import pack
+from metabelief.core.seeds import generator
 from metabelief.model.network import Network
 from metabelief.priors.base import Prior
 from metabelief.training.muon import Muon
@@ -126,6 +127,9 @@ class MetaTraining(LightningModule):
 
     def training_step(self, batch: Any) -> None:
         progress, done = self.progress, self.done
+        self.network.collect(
+            self.prior, done, generator(self.recipe["seed"], "rounds", self.global_rank, progress.step)
+        )
         loss = self.objective(batch)
         self.network.zero_grad()
         self.manual_backward(loss)

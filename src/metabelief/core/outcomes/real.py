@@ -64,16 +64,17 @@ class RealHead(Head):
         values = values.double().reshape(len(values), -1)
         median, spread = centre_and_spread(values)
         change = values - (median if origin is None else origin)
-        shift, unit = centre_and_spread(change)
         self.median.copy_(median)
-        self.shift.copy_(shift)
-        self.floor.copy_(_FLOOR * unit)
-        self.unit.copy_(torch.stack([unit, unit, spread], -1))
         self.bias[:, _NORMALS:] = _OFF
-        for column, (own, unchanged) in enumerate(zip(values.T, (change == 0).T, strict=True)):
-            found = _atoms(own, unchanged & (origin is not None))
-            self.atoms[column, : len(found)] = torch.tensor(found, dtype=torch.float64)
+        for column, (own, moved) in enumerate(zip(values.T, change.T, strict=True)):
+            unchanged = (moved == 0) & (origin is not None)
+            found = _atoms(own, unchanged)
+            self.atoms[column, : len(found)] = found
             self.bias[column, _NORMALS : _NORMALS + len(found)] = 0
+            rest = moved[~torch.isin(own, found) & ~(unchanged & found.isnan().any())]
+            shift, unit = centre_and_spread(rest if len(rest) >= _REPEATS else moved)
+            self.shift[column], self.floor[column] = shift, _FLOOR * unit
+            self.unit[column] = torch.stack([unit, unit, spread[column]])
         self.used.copy_((self.bias[:, _NORMALS:] == 0).sum(-1).max())
 
     def adopt(self, values: Tensor, origin: Tensor) -> Tensor:
@@ -152,11 +153,11 @@ class _Predicted(RealMixture):
         return (scale.square() + noise).sqrt()
 
 
-def _atoms(values: Tensor, unchanged: Tensor) -> list[float]:
+def _atoms(values: Tensor, unchanged: Tensor) -> Tensor:
     """The commonest exact repeats in one coordinate. NaN stands for no change, where that is common elsewhere."""
     enough = max(_REPEATS, _SHARE * len(values))
     distinct, counts = values.unique(return_counts=True)
     order = counts.argsort(descending=True, stable=True)[:_ATOMS]
     found = distinct[order[counts[order] >= enough]]
     stays = (unchanged & ~torch.isin(values, found)).sum() >= enough
-    return ([math.nan] * bool(stays) + found.tolist())[:_ATOMS]
+    return torch.cat([found.new_full((int(stays),), math.nan), found])[:_ATOMS]
