@@ -94,12 +94,12 @@ def gaps_by_length(prior, beliefs, rows, lengths=LENGTHS):
 def report(label, found, seconds):
     for name, own in found.items():
         for measure, gaps in own.items():
-            cells = [
-                f"{mean:.4f} ± {se:.4f}"
-                for mean, se in zip(*mean_se(torch.cat([gaps, gaps.mean(1, True)], 1)), strict=True)
-            ]
+            means, errors = mean_se(torch.cat([gaps, gaps.mean(1, True)], 1))
+            cells = [f"{mean:.4f} ± {error:.4f}" for mean, error in zip(means, errors, strict=True)]
             print(
-                f"| {label} | {name} | {measure} | {' | '.join(cells)} | {seconds[name] / len(gaps):.2f} |",
+                "|",
+                " | ".join([label, name, measure, *cells, f"{seconds[name] / len(gaps):.2f}"]),
+                "|",
                 flush=True,
             )
 

@@ -48,9 +48,8 @@ class Player:
         step = self.step % self.problem.horizon
         if not step:
             self._agent = self.planner.start(self.problem, seed=self.rng)
-        return np.asarray(
-            self._agent.act(self.belief, state=None if self.belief.space.state.absent else state, step=step)
-        )
+        here = None if self.belief.space.state.absent else state
+        return np.asarray(self._agent.act(self.belief, state=here, step=step))
 
     def observe(self, rows: History) -> None:
         self.belief, self.step = self.belief.absorb(rows), self.step + 1

@@ -127,9 +127,8 @@ class MetaTraining(LightningModule):
 
     def training_step(self, batch: Any) -> None:
         progress, done = self.progress, self.done
-        self.network.collect(
-            self.prior, done, generator(self.recipe["seed"], "rounds", self.global_rank, progress.step)
-        )
+        rng = generator(self.recipe["seed"], "rounds", self.global_rank, progress.step)
+        self.network.collect(self.prior, done, rng)
         loss = self.objective(batch)
         self.network.zero_grad()
         self.manual_backward(loss)

@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.distributions import Distribution
 
@@ -22,6 +23,7 @@ _REPEATS, _SHARE = (
     8,
     5e-4,
 )  # a value is an atom if a sample holds it this often, and in this share of its rows
+_GRID, _STANDS_OUT = 100, 5  # among more distinct values than this, it must also outnumber its neighbours so
 _FLOOR = (
     0.005  # the least sd, as a share of a typical change: below it a network's errors would pass for evidence
 )
@@ -157,6 +159,9 @@ def _atoms(values: Tensor, unchanged: Tensor) -> Tensor:
     """The commonest exact repeats in one coordinate. NaN stands for no change, where that is common elsewhere."""
     enough = max(_REPEATS, _SHARE * len(values))
     distinct, counts = values.unique(return_counts=True)
+    if len(distinct) > _GRID:
+        nearby = F.pad(counts[None].float(), (5, 5), mode="reflect")[0].unfold(0, 11, 1).median(-1).values
+        counts = counts * (counts >= _STANDS_OUT * nearby)
     order = counts.argsort(descending=True, stable=True)[:_ATOMS]
     found = distinct[order[counts[order] >= enough]]
     stays = (unchanged & ~torch.isin(values, found)).sum() >= enough
