@@ -1,2 +1,2 @@
-_target_: metabelief.model.causal.network.CausalTransformer
+_target_: metabelief.model.causal.network.causal
 _about_: the textbook sequence model; one token a step

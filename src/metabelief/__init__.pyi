@@ -20,6 +20,7 @@ from .histories.table import generate as generate
 from .logs.prior import prior_from_logs as prior_from_logs
 from .model.folder import load as load
 from .model.model import Model as Model
+from .model.network import Network as Network
 from .planners.base import Agent as Agent
 from .planners.base import Planner as Planner
 from .planners.base import planner as planner

@@ -19,7 +19,7 @@ class Settings(Command):
     model: str | None = Field(
         None, description="a folder that train wrote, or a shipped model; the prior's by default"
     )
-    network: str | None = Field(None, description="file.py:Class, if the model's network is your own")
+    network: Choice | None = Field(None, description="file.py:Class, if the model's network is your own")
     prior: Choice | None = Field(
         None, description="the tasks' prior, a name or file.py:Class; the model's by default"
     )
@@ -49,7 +49,9 @@ def run(settings: Settings) -> None:
     rest = settings.model_dump(
         include={"reference", "particles", "tasks", "lengths", "behaviour", "horizon", "seed"}
     )
-    result = compare(load(name, device=settings.device, network=settings.network), source, **rest)
+    result = compare(
+        load(name, device=settings.device, network=settings.network and settings.network.name), source, **rest
+    )
     if settings.reference == "auto" and result.metrics["reference"] == "none":
         print(
             "This prior has no exact belief. If it has a likelihood, reference=particles stands in for one."

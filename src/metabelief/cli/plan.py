@@ -29,7 +29,7 @@ class Settings(Command):
         None, description="learned, exact or particles; by default learned where there is a model"
     )
     model: str | None = Field(None, description="a folder that train wrote, or a shipped model")
-    network: str | None = Field(None, description="file.py:Class, if the model's network is your own")
+    network: Choice | None = Field(None, description="file.py:Class, if the model's network is your own")
     particles: PositiveInt | None = Field(None, description="how many, with belief=particles")
     device: str | None = Field(None, description="where the model runs: cpu or cuda")
     planner: Choice = Field(Choice(name="auto"), description="a built-in name or file.py:Class")
@@ -66,7 +66,8 @@ def _simulate(settings: Settings) -> "Result":
         raise ValueError(
             "budget and the data.* columns are for a replay, which needs data.path; else set horizon"
         )
-    options = _given(settings, *_SIMULATION_ONLY, "model", "network", "objective", "tasks", "seed")
+    options = _given(settings, *_SIMULATION_ONLY, "model", "objective", "tasks", "seed")
+    options["network"] = settings.network and settings.network.name
     for name, make in {"prior": prior, "domain": domain}.items():
         if name in options:
             options[name] = make(options[name].name, **options[name].settings)
@@ -86,4 +87,6 @@ def _replay(settings: Settings, path: Path) -> "Result":
         raise ValueError("a replay needs model=, such as the folder that `train data.path=…` wrote")
     columns = settings.data.model_dump(exclude_none=True, exclude={"path"})
     options = _given(settings, "budget", "batch", "objective", "tasks", "seed")
-    return replay(path, load(settings.model, network=settings.network), **columns, **options)
+    return replay(
+        path, load(settings.model, network=settings.network and settings.network.name), **columns, **options
+    )

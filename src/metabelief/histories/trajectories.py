@@ -16,6 +16,7 @@ from metabelief.core.tabular import Tabular
 from metabelief.planners.base import Planner
 from metabelief.priors.base import Prior, Tasks, calling, take
 
+STARTS = 512  # states that a model keeps, for its worlds to start from
 _ANYWHERE = 0.6  # the share of tasks whose episodes start from `sample_states`
 _JUMP = 0.04  # the chance, at each step, that such a task starts another
 
@@ -88,6 +89,13 @@ def sample_trajectories(
     state, action, *outcomes = (np.concatenate(column) for column in zip(*columns, strict=True))
     rows = space.rows(state, action, outcomes)[torch.arange(size * steps).view(steps, size).T, 0]  # type: ignore[arg-type]
     return Trajectories(rows, torch.from_numpy(np.stack(parameters, 1)).expand(-1, steps + 1, -1))
+
+
+def sample_starts(prior: Prior, rows: History, rng: np.random.Generator) -> Tensor:
+    """[2, STARTS, *state] states that episodes begin in, and states that `rows` reached."""
+    first = sample_trajectories(prior, STARTS, 1, rng, anywhere=False).rows.state[:, 0]
+    reached = rows.state.flatten(0, 1)[torch.from_numpy(rng.integers(rows.count.numel(), size=STARTS))]
+    return torch.stack([first, reached])
 
 
 def _restarted(

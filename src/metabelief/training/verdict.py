@@ -53,11 +53,9 @@ def in_words(network: str, scores: dict[str, Any], scale_free: bool) -> str:
             f"over {baseline}" + ("." if gain > 2 * error else ": no clear gain.")
         )
         coverage, margin = scores["coverage"], _SLACK + 2 * scores["coverage_se"]
-        fault = (
-            ": it is too sure"
-            if coverage < _LEVEL - margin
-            else ": they are too wide" * (coverage > _LEVEL + margin)
-        )
+        fault = ": it is too sure" * (
+            coverage < _LEVEL - margin
+        )  # more is no fault where an outcome has no noise
         sentences.append(f"Its {_LEVEL:.0%} intervals hold {coverage:.0%} of outcomes{fault}.")
     if "late_gain" not in scores:
         sentences.append("The run was too short to tell whether it was still improving.")

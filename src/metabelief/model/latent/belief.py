@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Distribution
 
 from metabelief.beliefs.base import Belief, Prediction, batch_size
 from metabelief.beliefs.simulators import Origin
@@ -19,12 +18,10 @@ from metabelief.beliefs.weighted import WorldsBelief
 from metabelief.core.history import History
 from metabelief.core.limits import check_limit
 from metabelief.core.once import once
-from metabelief.core.outcomes.base import Head
-from metabelief.core.outcomes.distributions import Finite
 from metabelief.core.seeds import generator
 from metabelief.core.space import Space
+from metabelief.model.decoder import DecodedWorlds
 from metabelief.model.format import fingerprint
-from metabelief.model.latent.decoder import DecodedWorlds
 from metabelief.model.latent.inference import Likelihood, Particles, effective, infer, systematic
 from metabelief.model.latent.normals import Normals
 from metabelief.model.latent.proposer import WINDOW
@@ -298,7 +295,6 @@ class LatentBelief(WorldsBelief):
             "world entries", self.size * queries * _FEWEST * self.network.factors, "Predict fewer at a time."
         )
         code, log_weight = self.thinned(max(_PREDICTIONS // (self.size * queries), _FEWEST))
-        rng, parts = generator(self.steps, "predict"), {}
         code, log_weight, state, action, widening = map(
             self._public,
             (
@@ -309,18 +305,8 @@ class LatentBelief(WorldsBelief):
                 self.widening[:, None, None],
             ),
         )
-
-        def visit(name: str, head: Head, distribution: Distribution) -> Tensor:
-            parts[name] = head.mixed(distribution, log_weight)
-            return head.draw(distribution, rng)
-
-        decoder.chain(code, state, action, visit, None if self._wide is None else widening)
-        zero = torch.zeros(next(iter(parts.values())).batch_shape, dtype=torch.float64)
-        if self.space.terminated:
-            parts.setdefault(
-                "terminated", self.space.terminated.distribution(zero[..., None] - 20, zero, zero)
-            )
-        return Prediction(parts.pop("reward", None) or Finite(zero[..., None], zero[..., None] + 1), **parts)
+        rng, wide = generator(self.steps, "predict"), None if self._wide is None else widening
+        return decoder.predict(code, log_weight, state, action, rng, wide)
 
     @property
     def key(self) -> np.ndarray:

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from metabelief.core.outcomes.vector import RealVector
-from metabelief.model.latent.decoder import GatedNetwork
+from metabelief.model.decoder import GatedNetwork
 
 
 class Drift(nn.Module):

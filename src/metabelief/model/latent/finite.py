@@ -4,21 +4,17 @@ Each table is the mean of a tight conjugate distribution. So an input's own coun
 decoder's precision, and at once where the task is outside the prior.
 """
 
-import copy
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Distribution
 
 from metabelief.beliefs.mixture import Mixture
 from metabelief.beliefs.tabular import Forecast, TabularBelief
 from metabelief.core.history import History
 from metabelief.core.once import once
-from metabelief.core.outcomes.base import Head
-from metabelief.core.outcomes.category import Category, Label
 from metabelief.core.outcomes.families import (
     ABSENT,
     CERTAIN,
@@ -32,6 +28,7 @@ from metabelief.core.statistics import Statistics
 from metabelief.core.tabular import Tabular
 from metabelief.core.worlds import Worlds
 from metabelief.model.latent.belief import LatentBelief
+from metabelief.model.tables import decode_tables, unknown_rows
 
 _WORLDS, _ENTRIES = (
     (32, 256),
@@ -42,27 +39,6 @@ _GROWTH = (
     1.5  # the worlds are drawn afresh when the history has grown by this factor, and reweighted until then
 )
 _CHUNK = 8192  # decoder calls at a time
-
-
-def unknown_space(space: Tabular) -> Tabular:
-    """`space` as the decoder sees it: its next state is one of the listed successors."""
-    seen = copy.copy(space)
-    vars(seen).update(next_state=Label(space.branching) if space.branching > 1 else None)
-    return seen
-
-
-def unknown_rows(space: Tabular, rows: History) -> History:
-    """`rows` in `unknown_space`, without their known payoffs. A reward is that of each of the row's pulls."""
-    transition, total = space.split(rows)
-    rows = replace(rows, next_state=transition, reward=total / rows.count.clamp(min=1))
-    if space.real or len(space.values) != 2 or rows.count.max() <= 1:
-        return rows
-    counts = Category(tuple(space.values.tolist())).counts(total, rows.count).unbind(-1)
-    parts = (
-        replace(rows, count=n, reward=value.expand_as(n))
-        for n, value in zip(counts, space.values, strict=True)
-    )
-    return History.extend(*parts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +56,10 @@ class _Tables:
         code, log_weight = codes.thinned(int(np.clip(_ENTRIES // (codes.size * space.entries), *_WORLDS)))
         flat, size = codes.network.codes(code).flatten(0, 1), max(_CHUNK // space.inputs, 1)
         widening = codes.widening.repeat_interleave(code.shape[1], 0)
-        pieces = [self._decoded(*part) for part in zip(flat.split(size), widening.split(size), strict=True)]
+        pieces = [
+            decode_tables(codes.network.decoder, space, *part)
+            for part in zip(flat.split(size), widening.split(size), strict=True)
+        ]
         parts = []
         for name in ("next_state", "reward"):
             if name not in pieces[0]:
@@ -91,24 +70,6 @@ class _Tables:
             strength = (_STRENGTH / factor**3).clamp(min=2)
             parts.append(self._conjugate(name, table, None if codes.network.drift else strength))
         return Mixture(log_weight, parts[0], parts[1], self.statistics)
-
-    def _decoded(self, code: Tensor, widening: Tensor) -> dict[str, Tensor]:
-        """[worlds, inputs, x] chances, or a real reward's mean and sd."""
-        space, row, tables = self.space, torch.arange(self.space.inputs), {}
-
-        def keep(name: str, head: Head, outcome: Distribution) -> Tensor:
-            real = name == "reward" and space.real
-            tables[name] = torch.stack([outcome.mean, outcome.stddev], -1) if real else outcome.probs.double()  # type: ignore[attr-defined]
-            return tables[name]
-
-        state, action = row // space.actions, row % space.actions
-        self.codes.network.decoder.chain(code[:, None], state, action, keep, widening[:, None])
-        if "next_state" in tables and space.successors is not None:
-            chances = space.merged(space.unflatten(tables["next_state"]) * (space.successor >= 0)).flatten(
-                1, 2
-            )
-            tables["next_state"] = chances / chances.sum(-1, keepdim=True)
-        return tables
 
     def _conjugate(self, name: str, table: Tensor, strength: Tensor | None) -> Conjugate:
         """Without a `strength` counts move nothing, as suits a task that has drifted since they were made."""

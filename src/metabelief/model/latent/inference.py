@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from metabelief.core.history import History
+from metabelief.model.decoder import Decoder
 from metabelief.model.latent.codes import Codes
-from metabelief.model.latent.decoder import Decoder
 from metabelief.model.latent.normals import Normals
 
 _CHUNK = 4096  # decoder calls at a time, which fit a core's cache

@@ -14,27 +14,26 @@ from torch import Tensor
 
 from metabelief.beliefs.base import Belief
 from metabelief.core.arrays import numbers, whole
-from metabelief.core.history import History
 from metabelief.core.limits import check_limit
 from metabelief.core.space import Space
 from metabelief.core.tabular import Tabular
 from metabelief.histories.latent import LatentBatch, LatentBatches
-from metabelief.histories.trajectories import sample_trajectories
+from metabelief.histories.trajectories import STARTS, sample_starts, sample_trajectories
+from metabelief.model.decoder import Decoder, GatedNetwork
 from metabelief.model.latent.belief import LatentBelief
 from metabelief.model.latent.codes import Codes
-from metabelief.model.latent.decoder import Decoder, GatedNetwork
 from metabelief.model.latent.drift import Drift
-from metabelief.model.latent.finite import FiniteLatentBelief, unknown_rows, unknown_space
+from metabelief.model.latent.finite import FiniteLatentBelief
 from metabelief.model.latent.normals import Normals, fit_prior
 from metabelief.model.latent.proposer import WINDOW, Proposer
 from metabelief.model.latent.temper import Temper
 from metabelief.model.network import Network
+from metabelief.model.tables import unknown_space
 from metabelief.priors.base import Prior, calling
 
 _TASKS, _ROWS = 2**15, 2**15  # the samples that codes and units are taken from
 _TASK_ENTRIES = 2**23  # fewer tasks, where they have many parameters
 _PRIOR_COMPONENTS = 32  # at most
-_STARTS = 512  # states that a model keeps, for its worlds to start from
 _PATHS, _PATH_STEPS = 192, 128  # that the temper is fitted on
 
 
@@ -102,7 +101,7 @@ class LatentNetwork(Network):
         self.drift = Drift(size) if drifts else None
         self.factors = len(self.decoder.usual)
         self.temper = Temper(self.factors)
-        self.register_buffer("starts", space.state.zeros(2, _STARTS))
+        self.register_buffer("starts", space.state.zeros(2, STARTS))
         self._keep_prior(Normals.standard(size))
 
     def _keep_prior(self, prior: Normals) -> None:
@@ -142,9 +141,7 @@ class LatentNetwork(Network):
             self.decoder.fit(rows[rows.count > 0], features)
         if self.drift:
             self.drift.fit(code[:, :-1].flatten(0, 1), code[:, 1:].flatten(0, 1))
-        first = sample_trajectories(prior, _STARTS, 1, rng, anywhere=False).rows.state[:, 0]
-        reached = rows.state.flatten(0, 1)[torch.from_numpy(rng.integers(rows.count.numel(), size=_STARTS))]
-        self.starts.copy_(torch.stack([first, reached]))
+        self.starts.copy_(sample_starts(prior, rows, rng))
 
     def loss(self, batch: LatentBatch) -> Tensor:
         rng, rows = np.random.default_rng(batch.seed), self._unknown(batch.rows)
@@ -177,9 +174,6 @@ class LatentNetwork(Network):
 
     def read_outs(self) -> list[Tensor]:
         return [part.write.weight for part in self.modules() if isinstance(part, GatedNetwork | Proposer)]
-
-    def _unknown(self, rows: History) -> History:
-        return unknown_rows(self._tables, rows) if self._tables else rows
 
     def _encoded(self, parameters: Tensor, rng: np.random.Generator, shared: int | None = None) -> Tensor:
         """Along the axis that is `shared`, a whole number keeps its place in its interval."""

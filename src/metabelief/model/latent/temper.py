@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from metabelief.core.history import History
+from metabelief.model.decoder import Decoder
 from metabelief.model.latent.codes import Codes
-from metabelief.model.latent.decoder import Decoder
 from metabelief.model.latent.normals import Normals
 
 _RIVALS = 12  # other codes for each path

@@ -10,9 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.distributions import Categorical, Distribution
 
+from metabelief.beliefs.base import Prediction
 from metabelief.beliefs.simulators import Simulators
 from metabelief.core.history import History, Step
 from metabelief.core.outcomes.base import Head
+from metabelief.core.outcomes.distributions import Finite
 from metabelief.core.outcomes.units import Standardiser, squashed
 from metabelief.core.parts import Part
 from metabelief.core.space import Space
@@ -231,6 +233,30 @@ class Decoder(nn.Module):
         if self.coverage is None:
             return None
         return self.coverage(squashed(self._read(state, action)), self.usual.new_zeros(1))[..., 0]
+
+    def predict(
+        self,
+        code: Tensor,
+        log_weight: Tensor,
+        state: Tensor,
+        action: Tensor,
+        rng: np.random.Generator,
+        widening: Tensor | None = None,
+    ) -> Prediction:
+        """Each part's marginal, over the last leading axis. Each code there draws the parts before it afresh."""
+        parts: dict[str, Distribution] = {}
+
+        def visit(name: str, head: Head, distribution: Distribution) -> Tensor:
+            parts[name] = head.mixed(distribution, log_weight)
+            return head.draw(distribution, rng)
+
+        self.chain(code, state, action, visit, widening)
+        zero = torch.zeros(next(iter(parts.values())).batch_shape, dtype=torch.float64)
+        if self.space.terminated:
+            parts.setdefault(
+                "terminated", self.space.terminated.distribution(zero[..., None] - 20, zero, zero)
+            )
+        return Prediction(parts.pop("reward", None) or Finite(zero[..., None], zero[..., None] + 1), **parts)
 
     def features(self, rows: History) -> Tensor:
         """[..., row_width] whole rows, for a transformer."""
