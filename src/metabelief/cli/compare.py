@@ -50,7 +50,9 @@ def run(settings: Settings) -> None:
         include={"reference", "particles", "tasks", "lengths", "behaviour", "horizon", "seed"}
     )
     result = compare(
-        load(name, device=settings.device, network=settings.network and settings.network.name), source, **rest
+        load(name, device=settings.device, network=settings.network.name if settings.network else None),
+        source,
+        **rest,
     )
     if settings.reference == "auto" and result.metrics["reference"] == "none":
         print(

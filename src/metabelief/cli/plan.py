@@ -67,7 +67,7 @@ def _simulate(settings: Settings) -> "Result":
             "budget and the data.* columns are for a replay, which needs data.path; else set horizon"
         )
     options = _given(settings, *_SIMULATION_ONLY, "model", "objective", "tasks", "seed")
-    options["network"] = settings.network and settings.network.name
+    options["network"] = settings.network.name if settings.network else None
     for name, make in {"prior": prior, "domain": domain}.items():
         if name in options:
             options[name] = make(options[name].name, **options[name].settings)
@@ -88,5 +88,8 @@ def _replay(settings: Settings, path: Path) -> "Result":
     columns = settings.data.model_dump(exclude_none=True, exclude={"path"})
     options = _given(settings, "budget", "batch", "objective", "tasks", "seed")
     return replay(
-        path, load(settings.model, network=settings.network and settings.network.name), **columns, **options
+        path,
+        load(settings.model, network=settings.network.name if settings.network else None),
+        **columns,
+        **options,
     )

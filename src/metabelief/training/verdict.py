@@ -29,7 +29,7 @@ def predictive_scores(blank: Belief, rows: History) -> dict[str, float]:
     for seen, length in pairwise([0, *(n for n in LENGTHS if n < rows.rows)]):
         belief, row = belief.absorb(rows[:, seen:length]), rows[:, length, None]
         informed, ignorant = (list(_parts(each, row)) for each in (belief, blank))
-        gains.append(sum(map(_log_prob, informed)) - sum(map(_log_prob, ignorant)))
+        gains.append(_log_prob(informed) - _log_prob(ignorant))
         covered.append(torch.cat([_coverage(*part) for part in informed], 1).mean(1))
     if not gains:
         return {}
@@ -75,8 +75,9 @@ def _parts(belief: Belief, row: History) -> Iterator[tuple[Distribution, Tensor]
         yield getattr(prediction, name), getattr(row, name)
 
 
-def _log_prob(part: tuple[Distribution, Tensor]) -> Tensor:
-    return part[0].log_prob(part[1])[:, 0].double().nan_to_num(_FLOOR).clamp(min=_FLOOR)
+def _log_prob(parts: list[tuple[Distribution, Tensor]]) -> Tensor:
+    terms = torch.cat([distribution.log_prob(value).double() for distribution, value in parts], 1)
+    return terms.nan_to_num(_FLOOR).clamp(min=_FLOOR).sum(1)
 
 
 def _coverage(distribution: Distribution, value: Tensor) -> Tensor:

@@ -55,8 +55,8 @@ class SequenceBelief(Belief):
 
     @once
     @torch.no_grad()
-    def summary(self) -> Tensor:
-        """[size, width]"""
+    def code(self) -> Tensor:
+        """[size, width] the network's summary of each history."""
         parts = []
         for tasks in torch.arange(self.size).split(max(_ROWS // (self.history.rows + 1), 1)):
             rows = self.history[tasks]
@@ -65,7 +65,7 @@ class SequenceBelief(Belief):
 
     @torch.no_grad()
     def imagine(self, state: Tensor, action: Tensor, rng: np.random.Generator) -> History:
-        reward, next_state, ended = self.network.decoder.draw(self.summary[:, None], state, action, rng)
+        reward, next_state, ended = self.network.decoder.draw(self.code[:, None], state, action, rng)
         if self.space.next_state is None:
             next_state = torch.zeros(reward.shape, dtype=torch.long)
         return History(state, action, reward, next_state, torch.ones_like(reward), ended)
@@ -73,10 +73,10 @@ class SequenceBelief(Belief):
     @torch.no_grad()
     def _predict(self, state: Tensor, action: Tensor) -> Prediction:
         draws = _CHAINED if len(self.space.outcomes) > 1 else 1
-        code = self.summary[:, None, None].expand(-1, 1, draws, -1)
+        code = self.code[:, None, None].expand(-1, 1, draws, -1)
         even = torch.zeros(self.size, 1, draws).log_softmax(-1)
-        inputs = map(self._public, (code, even, state[:, :, None], action[:, :, None]))
-        return self.network.decoder.predict(*inputs, generator(0, "predict"))
+        code, even, state, action = map(self._public, (code, even, state[:, :, None], action[:, :, None]))
+        return self.network.decoder.predict(code, even, state, action, generator(0, "predict"))
 
     def weighted_worlds(self, worlds: int, rng: np.random.Generator) -> tuple[DecodedWorlds, Tensor]:
         """A world is the summary after `imagined` more steps. What those leave unknown stays in it, as noise."""
@@ -86,7 +86,7 @@ class SequenceBelief(Belief):
             action = torch.from_numpy(self.space.action.sample((futures.size, 1), rng))
             futures = futures.absorb(futures.imagine(state, action, rng))
         even = torch.zeros(self.size, worlds, dtype=torch.float64).log_softmax(-1)
-        return DecodedWorlds(decoder, futures.summary.unflatten(0, (self.size, worlds)), starts), even
+        return DecodedWorlds(decoder, futures.code.unflatten(0, (self.size, worlds)), starts), even
 
     def sample_worlds(self, worlds: int, *, seed: Seed = None, at: Any = None) -> DecodedWorlds:
         if at is not None:
@@ -101,10 +101,10 @@ class SequenceBelief(Belief):
 
     @property
     def key(self) -> np.ndarray:
-        return self._public(self.summary.double().numpy())
+        return self._public(self.code.double().numpy())
 
     def _select(self, index: Tensor, tasks: int | None) -> Self:
         chosen = replace(self, tasks=tasks, history=self.history[index])
-        if "summary" in vars(self):
-            vars(chosen)["summary"] = self.summary[index]
+        if "code" in vars(self):
+            vars(chosen)["code"] = self.code[index]
         return chosen

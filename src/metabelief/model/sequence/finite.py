@@ -51,7 +51,7 @@ class Summarised:
         return replace(self, belief=self.belief[index])
 
     def tables(self, space: Tabular) -> tuple[Tensor, Tensor]:
-        tables = decode_tables(self.belief.network.decoder, space, self.belief.summary)
+        tables = decode_tables(self.belief.network.decoder, space, self.belief.code)
         sure = torch.ones(self.belief.size, space.inputs, 1, dtype=torch.float64)
         rewards = tables.get("reward", sure).double()
         if space.real:
