@@ -62,7 +62,7 @@ def divergence(prior, exact, learned, inputs, rng):
     return gaps
 
 
-def gaps_by_length(prior, beliefs, rows, lengths=LENGTHS):
+def gaps_by_length(prior, beliefs, rows, lengths=LENGTHS, queries=None):
     """{name: {measure: [tasks, lengths]}} for functions that give a batch of empty beliefs, and each one's CPU time."""
     rng, found = np.random.default_rng(0), {name: {} for name in beliefs}
     seconds = dict.fromkeys(beliefs, 0.0)
@@ -77,7 +77,7 @@ def gaps_by_length(prior, beliefs, rows, lengths=LENGTHS):
                 start = time.process_time()
                 learned[name] = learned[name].absorb(new) if new.rows else learned[name]
                 seconds[name] += time.process_time() - start
-                ahead = some[:, length : length + QUERIES]
+                ahead = (queries or rows)[first : first + TOGETHER, length : length + QUERIES]
                 for measure, gap in divergence(
                     prior, exact, learned[name], ahead, np.random.default_rng(seed)
                 ).items():

@@ -96,7 +96,8 @@ class Decoder(nn.Module):
             else None
         )
         self.coverage = GatedNetwork(reads, 1, 1, width=32, depth=1) if coverage else None
-        for name, head in self.heads.items():
+        for name in self.heads:
+            head: Head = self.heads[name]  # type: ignore[assignment]
             self.networks[name] = GatedNetwork(waves + reads, code_size, head.outputs, width, depth)
             self.places[name], factors = slice(factors, factors + head.factors), factors + head.factors
             self.row_width += 2 * _width(space.state) if name == self._moves else head.width
@@ -141,9 +142,8 @@ class Decoder(nn.Module):
         """Least squares, kept for the coordinates that it mostly explains. The network then learns the rest."""
         inputs = F.pad(self._read(rows.state, rows.action), (0, 1), value=1).double()
         terms = (inputs[:, :, None] * F.pad(code, (0, 1), value=1)[:, None]).flatten(1)
-        weight = 1 / inputs.norm(dim=-1, keepdim=True).clamp(
-            min=3
-        )  # so that a state that diverges counts once
+        # A state that diverges counts only as much as one 3 sds out.
+        weight = 1 / inputs.norm(dim=-1, keepdim=True).clamp(min=3)
         gram, change = (terms * weight**2).T @ terms, rows.next_state - rows.state
         slopes = torch.linalg.pinv(gram, rtol=1e-10, hermitian=True) @ ((terms * weight**2).T @ change)
         kept = self.heads["next_state"].adopt(rows.next_state, rows.state + terms @ slopes)
@@ -256,7 +256,7 @@ class Decoder(nn.Module):
             parts.setdefault(
                 "terminated", self.space.terminated.distribution(zero[..., None] - 20, zero, zero)
             )
-        return Prediction(parts.pop("reward", None) or Finite(zero[..., None], zero[..., None] + 1), **parts)
+        return Prediction(**{"reward": Finite(zero[..., None], zero[..., None] + 1)} | parts)
 
     def features(self, rows: History) -> Tensor:
         """[..., row_width] whole rows, for a transformer."""

@@ -19,18 +19,14 @@ from metabelief.core.outcomes.units import centre_and_spread, stretched
 
 _NORMALS = 3  # two about the origin, and one about the prior's median, for a state that is reset
 _ATOMS = 4
-_REPEATS, _SHARE = (
-    8,
-    5e-4,
-)  # a value is an atom if a sample holds it this often, and in this share of its rows
+# A value is an atom if a sample holds it this often, and in this share of its rows.
+_REPEATS, _SHARE = 8, 5e-4
 _GRID, _STANDS_OUT = 100, 5  # among more distinct values than this, it must also outnumber its neighbours so
-_FLOOR = (
-    0.005  # the least sd, as a share of a typical change: below it a network's errors would pass for evidence
-)
+# The least sd, as a share of a typical change: below it a network's errors would pass for evidence.
+_FLOOR = 0.005
 _COUPLED = 12  # the most coordinates that are coupled, as the outputs grow with their square
-_COUPLING_NOISE = (
-    3.0  # in floors: residuals finer than this are the network's error, and not worth coupling to
-)
+# Floors of noise, below which a residual is mostly the network's error, and nothing couples to it.
+_RESOLVED = 8.0
 _OFF = -1e4  # the logit of an unused atom
 
 
@@ -141,18 +137,17 @@ class _Predicted(RealMixture):
         self._head, self._log_sd, self._raw = head, log_sd, raw
 
     @once
-    def coupling(self) -> Tensor | None:  # type: ignore[override]
-        unit = self._head.unit[:, 0]
-        return self._raw * (unit[:, None] / unit).tril(-1) if self._raw.shape[-1] else None
+    def scale(self) -> Tensor:
+        return self._log_sd.clamp(-12, 12).exp() * (self._head.unit / 2) + self._head.floor[:, None]
 
     @once
-    def scale(self) -> Tensor:  # type: ignore[override]
-        head = self._head
-        scale = self._log_sd.clamp(-12, 12).exp() * (head.unit / 2) + head.floor[:, None]
-        if self.coupling is None:
-            return scale
-        noise = (self.coupling * (_COUPLING_NOISE * head.floor)).square().sum(-1, keepdim=True)
-        return (scale.square() + noise).sqrt()
+    def coupling(self) -> Tensor | None:
+        if not self._raw.shape[-1]:
+            return None
+        head, weight = self._head, self._weights[0]
+        typical = ((weight * self.scale.detach().log()).sum(-1) / weight.sum(-1)).exp()
+        resolved = (typical / (_RESOLVED * head.floor) - 1).clamp(0, 1)
+        return self._raw * (head.unit[:, :1] / head.unit[:, 0]).tril(-1) * resolved[..., None, :]
 
 
 def _atoms(values: Tensor, unchanged: Tensor) -> Tensor:

@@ -33,17 +33,14 @@ _SHORT = 16  # past this many rows the particles are halved, and again past twic
 _TOGETHER = 16  # tasks that are refreshed at a time
 _WINDOWS = 8  # of a long history, that the transformer reads
 _COLLAPSED = 0.1  # the effective share below which a filter's particles are drawn afresh, and not resampled
-_JITTER = (
-    0.15  # of the posterior's sd, on the coordinates of a drifting code that stay fixed (Liu and West 2001)
-)
+# Of the posterior's sd, on the coordinates of a drifting code that stay fixed (Liu and West 2001).
+_JITTER = 0.15
 _WIDENINGS = 3.0 ** torch.arange(6)  # the hypotheses for how much wider outcomes are than the decoder says
 _ALARM, _ONE_ROW = 14.0, 4.0  # nats of evidence that widening needs, and the most that one row can give
 _FORGETTING = 0.97  # of that evidence, at each step of a task that drifts
 _RAREST = 4.5  # the score of a parameter past which a task counts as outside the prior
-_PREDICTIONS, _FEWEST = (
-    2**19,
-    64,
-)  # worlds are thinned to keep a call to this many predictions, but to no fewer
+# Worlds are thinned to keep a call to this many predictions, but to no fewer.
+_PREDICTIONS, _FEWEST = 2**19, 64
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -284,9 +281,8 @@ class LatentBelief(WorldsBelief):
         one = replace(
             self.particles[:, :1], code=self._codes_at(torch.from_numpy(rng.random((self.size, 1))))
         )
-        return _OneWorld(
-            **{field.name: getattr(self, field.name) for field in fields(self)} | {"particles": one}, rng=rng
-        )
+        own: dict[str, Any] = {field.name: getattr(self, field.name) for field in fields(self)}
+        return replace(_OneWorld(**own, rng=rng), particles=one)
 
     @torch.no_grad()
     def _predict(self, state: Tensor, action: Tensor) -> Prediction:

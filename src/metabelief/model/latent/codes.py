@@ -9,9 +9,8 @@ from torch import Tensor, nn
 
 from metabelief.core.outcomes.units import centre_and_spread
 
-_KNOTS = (
-    48  # values of a parameter between which its scores are interpolated; a whole number may have as many
-)
+# Values of a parameter between which its scores are interpolated; a whole number may have as many.
+_KNOTS = 48
 _REACH = 3.3  # the outermost knots' score
 _SKEWED = 5.0  # the kurtosis past which a decoder reads a parameter's score, and not its value
 

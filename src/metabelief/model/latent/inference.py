@@ -20,10 +20,8 @@ from metabelief.model.latent.normals import Normals
 
 _CHUNK = 4096  # decoder calls at a time, which fit a core's cache
 _PILOT = 4  # a pilot has this many times fewer draws
-_GOOD, _POOR = (
-    0.4,
-    0.15,
-)  # effective shares of a sample: good enough without Newton steps; poor enough for moves
+# Effective shares of a sample: good enough without Newton steps; poor enough for moves.
+_GOOD, _POOR = 0.4, 0.15
 _STARTS, _NEWTON_STEPS = 4, 8
 _STEP_SIZES = torch.tensor([0.25, 1, 3])
 _CONVERGED = 0.1  # nats

@@ -5,6 +5,7 @@
 3. Bayes' rule weights them by prior × likelihood ÷ proposal (neural importance sampling, Dax et al. 2023).
 """
 
+import copy
 from collections.abc import Mapping
 from typing import Any, Protocol, runtime_checkable
 
@@ -14,11 +15,13 @@ from torch import Tensor
 
 from metabelief.beliefs.base import Belief
 from metabelief.core.arrays import numbers, whole
+from metabelief.core.catalog import check_name, names
+from metabelief.core.history import History
 from metabelief.core.limits import check_limit
 from metabelief.core.space import Space
 from metabelief.core.tabular import Tabular
 from metabelief.histories.latent import LatentBatch, LatentBatches
-from metabelief.histories.trajectories import STARTS, sample_starts, sample_trajectories
+from metabelief.histories.trajectories import STARTS, Player, Trajectories, sample_starts, sample_trajectories
 from metabelief.model.decoder import Decoder, GatedNetwork
 from metabelief.model.latent.belief import LatentBelief
 from metabelief.model.latent.codes import Codes
@@ -29,11 +32,14 @@ from metabelief.model.latent.proposer import WINDOW, Proposer
 from metabelief.model.latent.temper import Temper
 from metabelief.model.network import Network
 from metabelief.model.tables import unknown_space
+from metabelief.planners.base import planner as named_planner
 from metabelief.priors.base import Prior, calling
 
 _TASKS, _ROWS = 2**15, 2**15  # the samples that codes and units are taken from
 _TASK_ENTRIES = 2**23  # fewer tasks, where they have many parameters
 _PRIOR_COMPONENTS = 32  # at most
+_PLAYED, _PLAYED_STEPS = 4096, 256  # rows of a round, and the most of one task
+_PLAYING_PARTICLES = 256
 _PATHS, _PATH_STEPS = 192, 128  # that the temper is fitted on
 
 
@@ -55,6 +61,7 @@ class LatentNetwork(Network):
         code: the most dimensions of a code. More parameters than this are projected.
         particles: of a belief over a short history; one over a long history has a quarter as many.
         reuse: how often training reads a simulated step. Raise it for a slow simulator.
+        rounds: how often in training `planner` plays fresh tasks, whose steps then make up half of the decoder's.
         proposes: false switches the transformer off, and leaves the sampler to start from the prior.
     """
 
@@ -75,6 +82,8 @@ class LatentNetwork(Network):
         code: int = 32,
         particles: int = 1024,
         reuse: float = 4.0,
+        rounds: int = 0,
+        planner: str = "thompson",
         proposes: bool = True,
     ) -> None:
         super().__init__()
@@ -87,6 +96,9 @@ class LatentNetwork(Network):
         self.space, self.particles, self.proposes, self._most = space, particles, proposes, code
         self._decoder = {"width": decoder_width, "depth": whole("network.decoder_depth", decoder_depth)}
         self._tables = space if isinstance(space, Tabular) else None
+        self._rounds, self._planner = whole("network.rounds", rounds, 0), planner
+        self._visited: list[Trajectories] = []
+        check_name("planner", planner, names("planner"))
         self.batches = LatentBatches(WINDOW, reuse)
 
     def _build(self, parameters: int, drifts: bool, weights: Mapping[str, Tensor] | None = None) -> None:
@@ -143,10 +155,30 @@ class LatentNetwork(Network):
             self.drift.fit(code[:, :-1].flatten(0, 1), code[:, 1:].flatten(0, 1))
         self.starts.copy_(sample_starts(prior, rows, rng))
 
+    def collect(self, prior: Prior, done: float, rng: np.random.Generator) -> None:
+        """Model-based DAgger (Ross and Bagnell 2012): learn the states that acting on the model leads to."""
+        if len(self._visited) < min(int(done * (self._rounds + 1)), self._rounds):
+            frozen = copy.deepcopy(self).cpu().eval().requires_grad_(False)
+            frozen.particles = min(self.particles, _PLAYING_PARTICLES)
+            frozen.calibrate(prior, rng)
+            problem = prior.problem()
+            steps = min(problem.horizon, _PLAYED_STEPS)
+            tasks = _PLAYED // steps
+            player = Player(named_planner(self._planner), frozen.belief(self.space, tasks), problem, rng)
+            self._visited.append(sample_trajectories(prior, tasks, steps, rng, anywhere=False, player=player))
+
     def loss(self, batch: LatentBatch) -> Tensor:
-        rng, rows = np.random.default_rng(batch.seed), self._unknown(batch.rows)
+        rng, rows, parameters = np.random.default_rng(batch.seed), batch.rows, batch.parameters
+        if self._visited:
+            played, theirs = self._visited[rng.integers(len(self._visited))].some_rows(
+                len(parameters) // 2, rng
+            )
+            played = History(*(column.to(self.device) for column in vars(played).values()))
+            rows = rows[None, len(theirs) :].extend(played[None])[0]
+            parameters = torch.cat([parameters[len(theirs) :], theirs.to(self.device)])
+        rows = self._unknown(rows)
         self.decoder.ends |= rows.terminated.any()
-        code = self._encoded(batch.parameters[:, : 2 if self.drift else 1], rng, shared=1)
+        code = self._encoded(parameters[:, : 2 if self.drift else 1], rng, shared=1)
         learns = next(self.decoder.parameters()).requires_grad or not (self.proposes and self.training)
         loss = -self.decoder.log_prob(self.codes(code[:, 0]), rows).mean() if learns else code.new_zeros(())
         if self.drift:

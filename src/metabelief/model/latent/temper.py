@@ -17,7 +17,9 @@ from metabelief.model.latent.normals import Normals
 
 _RIVALS = 12  # other codes for each path
 _DISTANCES = (-2.3, 0.3)  # the range of log₁₀ of their distance from its own
-_USEFUL = 3e-4  # nats of the contrastive loss that a part of the outcome must save alone, or it is not read
+# A part of the outcome is not read at all if alone it gives under this share of what all give, and beside the
+# others it saves under this many nats of the contrastive loss.
+_WEAK, _USEFUL = 0.1, 5e-4
 _SHRINKAGE = 2e-4  # towards Bayes' rule itself
 
 
@@ -72,11 +74,12 @@ class Temper(nn.Module):
                 optimiser.step()
                 logs.data[0].clamp_(max=0)
         power, correlation = logs.detach().exp()
-        blind = loss(0 * power, correlation)
-        for place in decoder.places.values():
+        blind, best = loss(0 * power, correlation), loss(power, correlation)
+        for place in reversed(decoder.places.values()):
             alone = torch.zeros_like(power)
             alone[place] = power[place]
-            if min(loss(share * alone, correlation) for share in (0.1, 0.3, 1)) > blind - _USEFUL:
-                power[place] = 0
+            weak = blind - loss(alone, correlation) < _WEAK * (blind - best)
+            if weak and loss(power - alone, correlation) < best + _USEFUL:
+                power = power - alone
         self.power.copy_(power)
         self.correlation.copy_(correlation)
