@@ -260,9 +260,9 @@ class LatentBelief(WorldsBelief):
         return self._worlds(code), log_weight
 
     def worlds_at(self, quantile: Tensor) -> DecodedWorlds:
-        return self._worlds(self._codes_at(quantile[..., 0]))
+        return self._worlds(self.codes_at(quantile[..., 0]))
 
-    def _codes_at(self, quantile: Tensor) -> Tensor:
+    def codes_at(self, quantile: Tensor) -> Tensor:
         edges = self.log_weight.exp().cumsum(-1)
         picked = torch.searchsorted(edges, quantile * edges[:, -1:]).clamp(max=edges.shape[1] - 1)
         return self.particles.code.take_along_dim(picked[..., None], 1)
@@ -278,9 +278,7 @@ class LatentBelief(WorldsBelief):
         return DecodedWorlds(network.decoder, network.codes(code).detach(), network.starts, widening)
 
     def _for_rollout(self, rng: np.random.Generator) -> Belief:
-        one = replace(
-            self.particles[:, :1], code=self._codes_at(torch.from_numpy(rng.random((self.size, 1))))
-        )
+        one = replace(self.particles[:, :1], code=self.codes_at(torch.from_numpy(rng.random((self.size, 1)))))
         own: dict[str, Any] = {field.name: getattr(self, field.name) for field in fields(self)}
         return replace(_OneWorld(**own, rng=rng), particles=one)
 

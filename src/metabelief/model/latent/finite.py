@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from metabelief.beliefs.mixture import Mixture
+from metabelief.beliefs.pooled import PooledBelief
 from metabelief.beliefs.tabular import Forecast, TabularBelief
 from metabelief.core.history import History
 from metabelief.core.once import once
@@ -119,6 +120,11 @@ class FiniteLatentBelief(TabularBelief):
         return self._public(
             (codes.absorb(unknown_rows(self.space, self.since)) if self.since.rows else codes).outside_prior
         )
+
+    log_prob = PooledBelief.log_prob
+
+    def _log_joint(self, new: Statistics) -> Tensor:
+        return self.mixture.log_joint(new)
 
     @property
     def key(self) -> np.ndarray:

@@ -16,8 +16,11 @@ from torch import Tensor
 from metabelief.beliefs.base import Belief
 from metabelief.core.arrays import numbers, whole
 from metabelief.core.catalog import check_name, names
+from metabelief.core.features import Features
 from metabelief.core.history import History
 from metabelief.core.limits import check_limit
+from metabelief.core.outcomes.category import Category
+from metabelief.core.outcomes.normal import Normal
 from metabelief.core.space import Space
 from metabelief.core.tabular import Tabular
 from metabelief.histories.latent import LatentBatch, LatentBatches
@@ -26,6 +29,7 @@ from metabelief.model.decoder import Decoder, GatedNetwork
 from metabelief.model.latent.belief import LatentBelief
 from metabelief.model.latent.codes import Codes
 from metabelief.model.latent.drift import Drift
+from metabelief.model.latent.features import FeatureLatentBelief
 from metabelief.model.latent.finite import FiniteLatentBelief
 from metabelief.model.latent.normals import Normals, fit_prior
 from metabelief.model.latent.proposer import WINDOW, Proposer
@@ -96,6 +100,8 @@ class LatentNetwork(Network):
         self.space, self.particles, self.proposes, self._most = space, particles, proposes, code
         self._decoder = {"width": decoder_width, "depth": whole("network.decoder_depth", decoder_depth)}
         self._tables = space if isinstance(space, Tabular) else None
+        if self._tables and type(space.reward) not in (Normal, Category, type(None)):
+            raise ValueError(f"network=latent has no tables of {space.reward}: use it in Space(reward=…)")
         self._rounds, self._planner = whole("network.rounds", rounds, 0), planner
         self._visited: list[Trajectories] = []
         check_name("planner", planner, names("planner"))
@@ -202,6 +208,8 @@ class LatentNetwork(Network):
         if space.to_json() != self.space.to_json():
             raise ValueError("network=latent serves only the sizes that it was trained on")
         belief = LatentBelief.start(self, tasks)
+        if isinstance(space, Features):
+            return FeatureLatentBelief.over(space, belief)
         return FiniteLatentBelief.over(self._tables, belief) if self._tables else belief
 
     def read_outs(self) -> list[Tensor]:
