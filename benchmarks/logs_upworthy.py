@@ -16,10 +16,12 @@ from scipy.stats import betabinom
 import metabelief as mb
 from metabelief.evaluation.replay import groups, model_player, play
 from metabelief.evaluation.standard_errors import mean_se
+from metabelief.logs.features.regression import fit_effects
+from metabelief.logs.layout import Layout
 from metabelief.logs.log import read_log
 
 COLUMNS = {"task": "test_id", "arm": "arm", "reward": "clicks", "count": "impressions", "time": "date"}
-BUDGET = 10_000
+BUDGET, NOISE_DRAWS = 10_000, 10
 
 
 def coverage(model, log, rng):
@@ -58,6 +60,57 @@ def lost(log, player, batch, repeats, rng):
     return total / repeats
 
 
+def compare(title, ours, peer, name):
+    ratio = ours.mean() / peer.mean()
+    print(
+        "{}: clicks lost a test: model {:.2f} ± {:.2f}, {} {:.2f} ± {:.2f}; {:.1%} ± {:.1%} fewer".format(
+            title,
+            *mean_se(ours),
+            name,
+            *mean_se(peer),
+            1 - ratio,
+            mean_se(ours - ratio * peer)[1] / peer.mean(),
+        ),
+        flush=True,
+    )
+
+
+def headlines(model, past, later, repeats, rng):
+    """Beside `model`, in five splits: one that is given the headlines, and ones that are given noise."""
+
+    def splits(model, frame):
+        log = read_log(frame, **COLUMNS, features=Layout.of(model).features)
+        return lost(
+            log,
+            lambda group: model_player(model, log.layout, group, BUDGET, "total", rng),
+            BUDGET // 5,
+            repeats,
+            rng,
+        )
+
+    without, start = splits(model, later), time.process_time()
+    prior = mb.prior_from_logs(past, **COLUMNS, features="headline")
+    described = mb.train(prior, progress=False, logger="none")
+    print(
+        f"With headlines, trained in {time.process_time() - start:.0f} CPU seconds.", prior.verdict(described)
+    )
+    compare("five splits, with headlines", splits(described, later), without, "without")
+
+    # Features that get no effect leave the prior, and so the model, exactly as it is without them.
+    used = 0
+    for _ in range(NOISE_DRAWS):
+        noise = {
+            "headline": rng.permutation(past.headline),
+            "x": rng.random(len(past)),
+            "c": rng.choice(list("abcde"), len(past)),
+        }
+        log = read_log(past.assign(**noise), **COLUMNS, features=list(noise))
+        used += fit_effects(log, prior.split.training)[1].any()
+    print(
+        f"Shuffled headlines, a random number and a random category got an effect in {used} of {NOISE_DRAWS} draws"
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds upworthy.csv")
@@ -68,6 +121,7 @@ def main():
     parser.add_argument(
         "--share", type=float, default=1.0, help="use only this earliest share of the tests, to tune"
     )
+    parser.add_argument("--headlines", action="store_true", help="measure what the headlines add, instead")
     args = parser.parse_args()
     frame, rng = pd.read_csv(args.data / "upworthy.csv"), np.random.default_rng(0)
     tests = frame.groupby("test_id").date.min().sort_values(kind="stable").index
@@ -85,6 +139,9 @@ def main():
     print(
         f"{len(first):,} tests trained on in {time.process_time() - start:.0f} CPU seconds; {len(log):,} replayed"
     )
+    if args.headlines:
+        headlines(model, *(frame[frame.test_id.isin(part)] for part in (first, last)), 5 * args.repeats, rng)
+        return
     print("90% intervals cover {:.1%} ± {:.1%}".format(*mean_se(coverage(model, log, rng))), flush=True)
     for title, batch, whole in (("five splits", BUDGET // 5, False), ("100 rounds", 100, True)):
         repeats = args.repeats * (1 if whole else 5)
@@ -104,17 +161,7 @@ def main():
             repeats,
             rng,
         )
-        ratio = ours.mean() / peer.mean()
-        print(
-            "{}: clicks lost a test: model {:.2f} ± {:.2f}, Thompson {:.2f} ± {:.2f}; {:.1%} ± {:.1%} fewer".format(
-                title,
-                *mean_se(ours),
-                *mean_se(peer),
-                1 - ratio,
-                mean_se(ours - ratio * peer)[1] / peer.mean(),
-            ),
-            flush=True,
-        )
+        compare(title, ours, peer, "Thompson")
 
 
 if __name__ == "__main__":

@@ -59,6 +59,12 @@ class Data(Schema):
         None, description="columns, as a,b,c, that mean the same in every task"
     )
     arm: str | None = Field(None, description="a label that is local to one task")
+    features: Annotated[list[str] | None, BeforeValidator(_names)] = Field(
+        None, description="with data.arm: columns of numbers, categories or text that describe an arm"
+    )
+    encoder: str | None = Field(
+        None, description="for text: a sentence encoder's name on the hub, or a folder"
+    )
     count: str | None = Field(None, description="the number of pulls in a row")
     time: str | None = Field(None, description="when a task ran; the latest tasks are held out")
     direction: Literal["maximize", "minimize"] | None = Field(None, description="maximize or minimize")

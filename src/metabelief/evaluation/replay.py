@@ -22,7 +22,7 @@ from metabelief.logs.log import Log, read_log
 from metabelief.model.folder import load
 from metabelief.model.model import Model
 
-_COLUMNS = ("task", "reward", "action", "arm", "count", "time", "direction")
+_COLUMNS = ("task", "reward", "action", "arm", "count", "time", "direction", "features")
 _GENERAL_INPUTS = 20
 _TASKS, _GROUP, _MARKS = 1000, 500, 100  # the default number of tasks; most at a time; most points on a curve
 
@@ -36,6 +36,14 @@ class Group:
     truth: np.ndarray  # [tasks, actions] mean gains
     noise: np.ndarray | None  # [tasks, 1] the sd of one pull; None for successes
     repeat: bool  # actions are pulled many times with fresh noise, and not looked up once
+    descriptions: pd.DataFrame | None = None  # the features of each task's arms in turn
+
+    def offered(self, task: int) -> pd.DataFrame:
+        """The candidates of one of the tasks, with their features."""
+        if self.descriptions is None:
+            return self.candidates
+        own = self.descriptions.iloc[task * len(self.candidates) :][: len(self.candidates)]
+        return self.candidates.assign(**own.reset_index(drop=True))
 
     def pull(self, pulls: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         if not self.repeat:
@@ -61,7 +69,8 @@ def groups(log: Log, repeat: bool, rng: np.random.Generator) -> Iterator[Group]:
             else:
                 candidates = layout.candidates.iloc[action[order][0]].reset_index(drop=True)
             noise = np.sqrt(squares.sum(-1) / (rows - 1).sum(-1).clip(1))[:, None]
-            yield Group(tasks, candidates, mean, None if layout.binary else noise, repeat)
+            described = None if log.descriptions is None else log.descriptions.iloc[action[order].ravel()]
+            yield Group(tasks, candidates, mean, None if layout.binary else noise, repeat, described)
 
 
 def play(
@@ -97,10 +106,10 @@ def model_player(
     size, known = len(group.tasks), Layout.of(model)
     if not (group.repeat and isinstance(model.space, Tabular)):
         settings = {"model": model, "objective": objective, "budget": budget, "repeat": group.repeat}
-        return Studies(size, group.candidates, layout, rng, **settings)
+        return Studies([group.offered(task) for task in range(size)], layout, rng, **settings)
     belief: Any
     if known:
-        belief, arms, _ = known.start(model, group.candidates, size)
+        belief, arms, _ = known.start(model, group.candidates, size, group.descriptions)
     else:
         belief, arms = (
             model.belief(tasks=size, actions=len(group.candidates)),
@@ -192,8 +201,10 @@ def _read(source: str | Path | pd.DataFrame, model: Model, columns: dict[str, An
             raise ValueError(
                 f"the model was trained with data.{name}={stored[name]}, and takes the same here"
             )
-    outcome = "successes" if known.binary else "real"
-    return read_log(source, **stored | {"outcome": outcome} | columns, encoding=known.encoding)
+    if known.features and ("features" in columns or "encoder" in columns):
+        raise ValueError(f"the model remembers its features, {known.features.names}, and their encoder")
+    stored["outcome"] = "successes" if known.binary else "real"
+    return read_log(source, **stored | columns, encoding=known.encoding)
 
 
 def _held_out(log: Log, model: Model, most: int, rng: np.random.Generator) -> tuple[Log, Model]:

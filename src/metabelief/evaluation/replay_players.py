@@ -100,16 +100,16 @@ class Bandits(Player):
 
 
 class Studies(Player):
-    """One Study for each task, over `candidates`. `layout` turns gains back into the log's rewards."""
+    """One Study for each task, over its `candidates`. `layout` turns gains back into the log's rewards."""
 
     def __init__(
-        self, tasks: int, candidates: pd.DataFrame, layout: Layout, rng: np.random.Generator, **settings: Any
+        self, candidates: list[pd.DataFrame], layout: Layout, rng: np.random.Generator, **settings: Any
     ) -> None:
-        super().__init__((tasks, len(candidates)), rng)
+        super().__init__((len(candidates), len(candidates[0])), rng)
         self.candidates, self.layout = candidates, layout
         self.studies = [
-            Study(candidates=candidates, direction=layout.direction, seed=int(seed), **settings)  # type: ignore[arg-type]
-            for seed in rng.integers(2**31, size=tasks)
+            Study(candidates=own, direction=layout.direction, seed=int(seed), **settings)  # type: ignore[arg-type]
+            for own, seed in zip(candidates, rng.integers(2**31, size=len(candidates)), strict=True)
         ]
         self.asked: list[list[Any]] = []
 
@@ -118,7 +118,7 @@ class Studies(Player):
             return np.stack([study.allocate(size).to_numpy() for study in self.studies])
         self.asked = [study.ask(size) for study in self.studies]
         rows = np.array([[trial.row for trial in trials] for trials in self.asked])
-        return (rows[..., None] == np.arange(len(self.candidates))).sum(1)
+        return (rows[..., None] == np.arange(self.pulls.shape[1])).sum(1)
 
     def tell(self, pulls: np.ndarray, total: np.ndarray) -> None:
         super().tell(pulls, total)
@@ -126,7 +126,7 @@ class Studies(Player):
         for index, study in enumerate(self.studies):
             if study.repeat:
                 used = pulls[index] > 0
-                study.tell(self.candidates[used], rewards[index, used], count=pulls[index, used])
+                study.tell(self.candidates[index][used], rewards[index, used], count=pulls[index, used])
             else:
                 study.tell(self.asked[index], rewards[index, [trial.row for trial in self.asked[index]]])
 

@@ -9,6 +9,7 @@ from scipy.special import expit
 from torch import Tensor
 
 from metabelief.beliefs.pooled import ConjugateBelief, PooledBelief
+from metabelief.core.gaussian import cholesky
 from metabelief.core.similarity import distance, matern
 from metabelief.core.statistics import Statistics
 from metabelief.core.tabular import Tabular
@@ -38,7 +39,7 @@ class LoggedBandit(FromLog, TabularPrior):
             kernel = matern(
                 distance(points, points, points.new_full((len(levels),), 4 / len(levels)), levels)
             )
-            effects = torch.linalg.cholesky(0.7 * kernel + 0.3 * torch.eye(len(points)))
+            effects = cholesky(0.7 * kernel + 0.3 * torch.eye(len(points)))
             self.actions = len(points) + max(8, len(points) // 2)  # spare places, for arms that come later
         self.hierarchy = hierarchy = Hierarchy(past, effects, rng)
         batch = max(8, round(min(_CELLS_A_STEP / past.sizes.mean(), len(past) / 6)))
@@ -97,25 +98,28 @@ class LoggedBandit(FromLog, TabularPrior):
 
     def log_scores(self, model: Any, log: Log) -> dict[str, np.ndarray]:
         """Each arm is predicted from those before it, and the terms add up to the task's likelihood."""
-        tasks = np.arange(len(log))
-        action, moments = log.padded(tasks, _SCORED_ARMS)
-        rewards, local = reward_statistics(moments, self.log.layout.binary), self.space.exchangeable
-        belief = model.belief(tasks=len(tasks), **({"actions": action.shape[1]} if local else {}))
+        action, moments = log.padded(np.arange(len(log)), _SCORED_ARMS)
+        belief = model.belief(tasks=len(log), **({"actions": action.shape[1]} if log.layout.arm else {}))
         if not isinstance(belief, PooledBelief):  # a sequence model reads sums in closed form only
             belief = ConjugateBelief(belief.space, belief.tasks, belief.mixture)
+        scores = self._learned_scores(belief, log, action, moments) | {
+            self.conjugate_name: self._evidence(self._fitted_distribution(), moments),
+            "no transfer": self._evidence(self.hierarchy.plain, moments),
+        }
+        return {name: score.numpy() for name, score in scores.items()}
+
+    def _learned_scores(
+        self, belief: PooledBelief, log: Log, action: np.ndarray, moments: np.ndarray
+    ) -> dict[str, Any]:
+        tasks, rewards = np.arange(len(log)), reward_statistics(moments, log.layout.binary)
         learned = torch.zeros(len(tasks), dtype=torch.float64)
         for place in range(action.shape[1]):
             new: Statistics = belief.space.empty_statistics(len(tasks))
-            arm = place if local else action[:, place]
+            arm = place if log.layout.arm else action[:, place]
             new.rewards[tasks, arm], new.transitions[tasks, arm, 0] = (
                 rewards[:, place],
                 torch.from_numpy(moments[:, place, 0]),
             )
             learned += belief.mixture.log_joint(new).logsumexp(-1)
             belief = belief.add(new)
-        scores = (
-            learned,
-            self._evidence(self._fitted_distribution(), moments),
-            self._evidence(self.hierarchy.plain, moments),
-        )
-        return {name: score.numpy() for name, score in zip(self.contenders, scores, strict=True)}
+        return {"learned": learned}

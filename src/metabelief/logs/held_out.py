@@ -81,7 +81,7 @@ class FromLog(ABC):
         return digest.hexdigest()[:16]
 
     @property
-    def contenders(self) -> tuple[str, str, str]:
+    def contenders(self) -> tuple[str, ...]:
         return "learned", self.conjugate_name, "no transfer"
 
     @abstractmethod

@@ -5,8 +5,13 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
+import torch
 
+from metabelief.beliefs.pooled import PooledBelief
+from metabelief.beliefs.shifted import ShiftedBelief
 from metabelief.logs.encoding import Encoding
+from metabelief.logs.features.effects import ArmFeatures
+from metabelief.tables.table import Table
 
 if TYPE_CHECKING:
     from metabelief.beliefs.base import Belief
@@ -27,6 +32,7 @@ class Layout:
     binary: bool  # a reward is a number of successes
     encoding: Encoding | None
     candidates: pd.DataFrame | None  # the actions seen in training
+    features: ArmFeatures | None = None  # of local arms
 
     @classmethod
     def of(cls, model: "Model") -> Self | None:
@@ -35,7 +41,9 @@ class Layout:
         if not data:
             return None
         try:
-            stored = {field.name: data[field.name] for field in fields(cls)}
+            stored = {field.name: data[field.name] for field in fields(cls) if field.name != "features"}
+            if data.get("features"):
+                stored["features"] = ArmFeatures.from_json(data["features"])
             if stored["action"]:
                 stored["encoding"] = Encoding.from_json(stored["encoding"])
                 stored["candidates"] = pd.DataFrame(stored["candidates"])
@@ -46,8 +54,16 @@ class Layout:
     def to_json(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)} | {
             "encoding": self.encoding and self.encoding.to_json(),
+            "features": self.features and self.features.to_json(),
             "candidates": None if self.candidates is None else self.candidates.to_dict("list"),
         }
+
+    def read(self, table: Table) -> pd.DataFrame:
+        """The columns of `table` that say which action a row is, and the arm's features."""
+        if self.encoding:
+            return self.encoding.read(table)
+        labels = pd.DataFrame({self.arm: table.labels(str(self.arm))})
+        return labels.assign(**self.features.read(table)) if self.features else labels
 
     def gain(self, reward: Any, count: Any = 1) -> Any:
         """A reward, summed over `count` pulls, as something to maximise."""
@@ -58,14 +74,27 @@ class Layout:
         return self.gain(mean)
 
     def start(
-        self, model: "Model", candidates: pd.DataFrame | None = None, tasks: int | None = None
+        self,
+        model: "Model",
+        candidates: pd.DataFrame | None = None,
+        tasks: int | None = None,
+        descriptions: pd.DataFrame | None = None,
     ) -> tuple["Belief", np.ndarray, pd.DataFrame]:
-        """The belief before any result, each candidate's action (an arm or a point), and the candidates."""
+        """The belief before any result, each candidate's action (an arm or a point), and the candidates.
+
+        `descriptions` has the features of each task's arms in turn, where they are not the candidates' own.
+        """
         candidates = self.candidates if candidates is None else candidates
         if candidates is None:
             raise ValueError(f"this model's arms are local to a task: list them, in a column {self.arm!r}")
         if self.encoding is None or self.candidates is None:
-            return model.belief(tasks=tasks, actions=len(candidates)), np.arange(len(candidates)), candidates
+            belief = model.belief(tasks=tasks, actions=len(candidates))
+            if self.features:
+                if not isinstance(belief, PooledBelief):
+                    raise ValueError("data.features needs the default network, network=tabular")
+                effects = self.features.effects(candidates if descriptions is None else descriptions)
+                belief = ShiftedBelief(belief, torch.from_numpy(effects).reshape(-1, len(candidates)))
+            return belief, np.arange(len(candidates)), candidates
         encoding = self.encoding.declaring(candidates)
         points = encoding.encode(candidates)
         if model.space.kind == "features":

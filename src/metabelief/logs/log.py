@@ -7,10 +7,14 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+import torch
 from pandas.util import hash_array
 
+from metabelief.core.moments import pool_moments
 from metabelief.core.seeds import generator
 from metabelief.logs.encoding import Encoding
+from metabelief.logs.features.effects import ArmFeatures
+from metabelief.logs.features.text import DEFAULT_ENCODER, resolve
 from metabelief.logs.layout import Layout
 from metabelief.tables.running import own_rows
 from metabelief.tables.table import Table, read_table
@@ -26,9 +30,12 @@ class Log:
     names: np.ndarray  # [tasks]
     times: np.ndarray | None  # [tasks] when each began
     edges: np.ndarray  # [tasks + 1] where each task's cells start
-    action: np.ndarray  # [cells] a row of the candidates; for local arms, the label's number
+    action: (
+        np.ndarray
+    )  # [cells] a row of the candidates; for local arms, of `descriptions`, or else the label's number
     moments: np.ndarray  # [cells, 4] of the gain: pulls, rows, mean, centred squares
     description: str
+    descriptions: pd.DataFrame | None = None  # the distinct values of the arms' features
 
     def __len__(self) -> int:
         return len(self.names)
@@ -70,10 +77,12 @@ class Log:
         count, rows, _, _ = self.moments.T
         return 0.0 if self.layout.binary or (rows > 1).any() else float(np.median(count))
 
-    def take(self, tasks: np.ndarray) -> Self:
+    def cells_of(self, tasks: np.ndarray) -> np.ndarray:
         sizes = self.sizes[tasks]
-        edges = np.r_[0, sizes.cumsum()]
-        cells = np.repeat(self.edges[tasks] - edges[:-1], sizes) + np.arange(edges[-1])
+        return np.repeat(self.edges[tasks] - sizes.cumsum() + sizes, sizes) + np.arange(sizes.sum())
+
+    def take(self, tasks: np.ndarray) -> Self:
+        edges, cells = np.r_[0, self.sizes[tasks].cumsum()], self.cells_of(tasks)
         times = None if self.times is None else self.times[tasks]
         kept = {"action": self.action[cells], "moments": self.moments[cells]}
         return replace(self, names=self.names[tasks], times=times, edges=edges, **kept)
@@ -104,10 +113,12 @@ def read_log(
     direction: str | None = None,
     outcome: str | None = None,
     cumulative: bool | None = None,
+    features: str | Sequence[str] | ArmFeatures | None = None,
+    encoder: str | Path | None = None,
     encoding: Encoding | None = None,
 ) -> Log:
-    """See `prior_from_logs`. With a model's `encoding`, action columns are read as it knows them."""
-    actions = [action] if isinstance(action, str) else list(action or ())
+    """See `prior_from_logs`. With a model's `encoding` or `features`, columns are read as it knows them."""
+    actions = _names(action)
     if not task or not reward:
         raise ValueError("name the log's columns: data.task (which task a row belongs to) and data.reward")
     if bool(actions) == bool(arm):
@@ -117,8 +128,18 @@ def read_log(
         )
     if direction not in (None, "maximize", "minimize"):
         raise ValueError(f"direction must be maximize or minimize; got {direction!r}")
-    keys = [task] if isinstance(task, str) else list(task)
+    known = features if isinstance(features, ArmFeatures) else None
+    described = features.names if isinstance(features, ArmFeatures) else _names(features)
+    if described and not arm:
+        raise ValueError(
+            "data.features describe the arms of data.arm. With data.action, name a column of numbers or "
+            "categories there, among the others"
+        )
+    if encoder and not described:
+        raise ValueError("data.encoder is for a column of text among data.features, and none is named")
+    keys = _names(task)
     roles = [name for name in (*keys, reward, *actions, arm, count) if name]
+    roles += [name for name in described if name != arm]  # a headline may be its own label
     if len(set(roles)) < len(roles):
         raise ValueError(f"the column {max(roles, key=roles.count)!r} is given two roles")
     table = read_table(source, [*roles, time] if time else roles)
@@ -137,6 +158,8 @@ def read_log(
         chosen = frame.groupby(actions, sort=False, observed=True).ngroup().to_numpy()
         candidates = frame[~frame.duplicated()].reset_index(drop=True)
         encoding = encoding.declaring(candidates) if encoding else Encoding.fit(candidates)
+    if described:
+        known = known or ArmFeatures.of(table, described, resolve(encoder or DEFAULT_ENCODER))
     layout = Layout(
         task=keys if len(keys) > 1 else keys[0],
         reward=reward,
@@ -148,6 +171,7 @@ def read_log(
         binary=binary,
         encoding=encoding,
         candidates=candidates,
+        features=known,
     )
     times = table.times(time) if time else None
     series = tasks.codes.astype(np.int64) * (int(chosen.max()) + 1) + chosen
@@ -169,6 +193,9 @@ def read_log(
     if binary:
         size, _, rate, _ = moments.T
         moments = np.stack([size, size, rate, size * rate * (1 - rate)], -1)
+    descriptions = None
+    if known:
+        descriptions, chosen = _descriptions(table, known, series, order[first])
     present, starts = np.unique(owner, return_index=True)
     return Log(
         layout,
@@ -179,7 +206,26 @@ def read_log(
         moments,
         _describe(layout, len(present), len(owner), len(table), len(table) - len(order))
         + f" Not used: {', '.join(table.unused)}." * bool(table.unused),
+        descriptions,
     )
+
+
+def _names(columns: str | Sequence[str] | None) -> list[str]:
+    return [columns] if isinstance(columns, str) else list(columns or ())
+
+
+def _descriptions(
+    table: Table, features: ArmFeatures, series: np.ndarray, rows: np.ndarray
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """The distinct values of the features at these `rows`, and which of them each row has."""
+    frame = features.read(table)
+    for name, values in frame.items():
+        codes = pd.Series(pd.factorize(values)[0])
+        why = "differs from this arm's first row: an arm keeps its features within a task"
+        table.refuse(codes != codes.groupby(series).transform("first"), str(name), why)
+    frame = frame.iloc[rows]
+    which = frame.groupby(features.names, sort=False, observed=True, dropna=False).ngroup()
+    return frame[~which.duplicated()].reset_index(drop=True), pd.factorize(which)[0]
 
 
 def _rewards(
@@ -218,12 +264,9 @@ def _pool(
     """Each cell's task, action, moments and first row."""
     width = int(action.max()) + 1
     cell, keys = pd.factorize(task.astype(np.int64) * width + action)
-    size = np.bincount(cell, pulls)
-    mean = np.bincount(cell, total) / size
-    squares = np.bincount(cell, pulls * (total / pulls - mean[cell]) ** 2)
+    moments = pool_moments(*map(torch.from_numpy, (cell, total, pulls)), len(keys)).numpy()
     first = np.flatnonzero(np.diff(np.maximum.accumulate(cell), prepend=-1))
     order = (keys // width).argsort(stable=True)
-    moments = np.stack([size, np.bincount(cell), mean, squares], -1)
     return keys[order] // width, keys[order] % width, moments[order], first[order]
 
 
@@ -235,6 +278,12 @@ def _describe(layout: Layout, tasks: int, cells: int, rows: int, idle: int) -> s
             f"{name}: {f'{levels:,} levels' if levels else 'a number'}" for name, levels in kinds
         )
         what = f"{len(layout.candidates):,} actions ({columns})"
+    if layout.features:
+        kinds_of = (
+            f"{feature.name}: {feature.kind}" + f", by {feature.encoder}" * bool(feature.encoder)
+            for feature in layout.features.columns
+        )
+        what += f" ({'; '.join(kinds_of)})"
     if layout.binary:
         reward = f"successes out of {layout.count}" if layout.count else "0 or 1"
     else:

@@ -9,6 +9,7 @@ from metabelief.core.limits import check_limit
 from metabelief.core.seeds import generator
 from metabelief.logs.actions import LoggedActions
 from metabelief.logs.arms import LoggedBandit
+from metabelief.logs.features.prior import DescribedArms
 from metabelief.logs.held_out import Split
 from metabelief.logs.log import read_log
 
@@ -22,6 +23,8 @@ def prior_from_logs(
     reward: str | None = None,
     action: str | Sequence[str] | None = None,
     arm: str | None = None,
+    features: str | Sequence[str] | None = None,
+    encoder: str | Path | None = None,
     count: str | None = None,
     time: str | None = None,
     direction: str | None = None,
@@ -36,6 +39,8 @@ def prior_from_logs(
         reward: the result; with `count`, its sum over that many pulls.
         action: columns, of names or numbers, that mean the same in every task.
         arm: instead of `action`, a label that is local to one task.
+        features: with `arm`, columns of numbers, categories or text that describe it.
+        encoder: for text, a sentence encoder's name on the model hub, or its folder.
         time: when a row was logged. The latest tasks are then the ones held out.
         direction: "maximize" (the default) or "minimize".
         outcome: "successes" or "real", where the numbers alone leave it in doubt.
@@ -47,6 +52,8 @@ def prior_from_logs(
         reward=reward,
         action=action,
         arm=arm,
+        features=features,
+        encoder=encoder,
         count=count,
         time=time,
         direction=direction,
@@ -61,5 +68,7 @@ def prior_from_logs(
         )
     if layout.candidates is None or (layout.binary and len(layout.candidates) <= _NAMED_ARMS):
         check_limit("arms", log.sizes.max())
-        return LoggedBandit(log, Split.of(log, rng, validate=False), rng)
+        return (DescribedArms if layout.features else LoggedBandit)(
+            log, Split.of(log, rng, validate=False), rng
+        )
     return LoggedActions(log, Split.of(log, rng, validate=True), rng)

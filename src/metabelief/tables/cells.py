@@ -85,4 +85,4 @@ def possible_numbers(cells: pd.Series) -> list[np.ndarray]:
 
 def is_number(cells: pd.Series) -> np.ndarray:
     values = clean_numbers(as_text(cells))
-    return np.isfinite(possible_numbers(cells) if values is None else [values]).any(0)
+    return np.asarray(np.isfinite(possible_numbers(cells) if values is None else [values]).any(0))

@@ -30,7 +30,7 @@ _EDGE = 20  # rows at either end of the table that are looked at closely
 
 def data_rows(name: str, header: Sequence[str], cells: pd.DataFrame, used: Sequence[int]) -> pd.DataFrame:
     """`cells` without such rows, or empty ones. `used` are the columns whose numbers count."""
-    cells = _without(cells, ~_filled(cells).any(1))
+    cells = _without(cells, np.asarray(~_filled(cells).any(1)))
     if len(cells) < 2:
         return cells
     repeats = np.ones(len(cells), bool)
@@ -52,7 +52,7 @@ def _without(cells: pd.DataFrame, flags: np.ndarray, name: str = "", what: str =
         return cells
     if what:
         more = f" (and {flags.sum() - 1:,} more)" * int(flags.sum() > 1)
-        warnings.warn(f"{name}, row {cells.index[flags.argmax()]}{more}: left out, as {what}", stacklevel=2)
+        warnings.warn(f"{name}, row {cells.index[flags][0]}{more}: left out, as {what}", stacklevel=2)
     return cells[~flags]
 
 
@@ -206,4 +206,4 @@ class _Sums:
 
 
 def _best_reading(reading: tuple[np.ndarray, np.ndarray]) -> tuple[int, int]:
-    return np.count_nonzero(reading[1]), np.count_nonzero(np.isfinite(reading[0]))
+    return int((reading[1] > 0).sum()), int(np.isfinite(reading[0]).sum())

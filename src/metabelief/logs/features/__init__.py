@@ -1,0 +1,1 @@
+"""Features that describe an arm: numbers, categories and text."""
