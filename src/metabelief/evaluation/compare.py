@@ -12,11 +12,13 @@ from metabelief.core import catalog
 from metabelief.core.arrays import whole
 from metabelief.core.limits import check_limit
 from metabelief.evaluation.compare_report import comparison
-from metabelief.evaluation.measures import measure, questions_for
+from metabelief.evaluation.kinds import kind_of
+from metabelief.evaluation.measures import measure
 from metabelief.evaluation.pictures import draw_fans, draw_posteriors
 from metabelief.evaluation.plan import plan
 from metabelief.evaluation.play import played_histories
 from metabelief.evaluation.questions.base import Questions
+from metabelief.evaluation.questions.functions import FunctionQuestions
 from metabelief.evaluation.report import Report, Result, short_name
 from metabelief.evaluation.subjects import learned_belief, prior_of, reference_belief
 from metabelief.model.folder import load
@@ -25,7 +27,6 @@ from metabelief.model.network import Network
 from metabelief.planners.base import planner
 from metabelief.priors import base
 from metabelief.priors.check import check_contract
-from metabelief.priors.features import FeaturePrior
 
 _PICTURED = 4  # history lengths in a picture of paths
 
@@ -60,7 +61,7 @@ def compare(
         raise ValueError("a number of particles needs reference=particles")
     if reference == "auto":
         reference = "exact" if prior.has_exact_belief else "none"
-    kind = questions_for(prior)
+    kind = kind_of(prior).questions
 
     def beliefs_for(source: base.Prior) -> dict[str, Any]:
         made = {"learned": learned_belief(model, source)}
@@ -97,16 +98,8 @@ def compare(
         "seed": seed,
     }
     report = Report(f"A learned belief on {facts['prior']}", facts)
-    if kind is Questions:
-        note = (
-            "Paths that each belief imagines for one task under the same actions. The black one is the truth."
-        )
-        report.figure(
-            "Predicted paths", partial(draw_fans, prior, beliefs, lengths[:_PICTURED], seed), note, wide=True
-        )
-    elif isinstance(prior, FeaturePrior) and (line := _along_a_line(prior, model)):
-        note = "Means with 90% intervals, on fresh tasks. The dotted line is the truth."
-        report.figure("Posteriors", partial(draw_posteriors, line, beliefs_for(line), seed), note)
+    if kind in _PICTURES:
+        _PICTURES[kind](report, prior, model, beliefs_for, lengths, seed)
     return comparison(values, losses, report)
 
 
@@ -117,9 +110,21 @@ def _losses(prior: base.Prior, belief: Belief, horizon: int, tasks: int, seed: i
     return rows["expected_regret"] if "expected_regret" in rows else -rows["return"]
 
 
-def _along_a_line(prior: FeaturePrior, model: Model) -> FeaturePrior | None:
-    """The prior in a form that can be drawn, if it has one."""
+def _fans(report: Report, prior: Any, model: Model, beliefs_for: Any, lengths: list[int], seed: int) -> None:
+    note = "Paths that each belief imagines for one task, under the same actions. The black one is the truth."
+    draw = partial(draw_fans, prior, beliefs_for(prior), lengths[:_PICTURED], seed)
+    report.figure("Predicted paths", draw, note, wide=True)
+
+
+def _posteriors(
+    report: Report, prior: Any, model: Model, beliefs_for: Any, lengths: list[int], seed: int
+) -> None:
+    """Along a line, if the prior has a form that can be drawn."""
     if prior.space.max_inputs and model.space.to_json()["max_inputs"]:
         prior = prior.resized(inputs=1)
-    space = prior.space
-    return prior if space.contexts or (space.inputs == 1 and not any(space.levels)) else None
+    if prior.space.contexts or (prior.space.inputs == 1 and not any(prior.space.levels)):
+        note = "Means with 90% intervals, on fresh tasks. The dotted line is the truth."
+        report.figure("Posteriors", partial(draw_posteriors, prior, beliefs_for(prior), seed), note)
+
+
+_PICTURES = {Questions: _fans, FunctionQuestions: _posteriors}

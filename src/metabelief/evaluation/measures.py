@@ -10,23 +10,14 @@ from torch import Tensor
 
 from metabelief.beliefs.base import Belief
 from metabelief.core.seeds import generator
-from metabelief.core.tabular import Tabular
+from metabelief.evaluation.kinds import kind_of
 from metabelief.evaluation.questions.base import Questions
-from metabelief.evaluation.questions.finite import FiniteQuestions
-from metabelief.evaluation.questions.functions import FunctionQuestions
 from metabelief.priors.base import Prior
-from metabelief.priors.features import FeaturePrior
 
 LEVEL = 0.9  # of the intervals whose coverage is measured
 _SETTLED = (
     1e-6  # a posterior sd this small, relative to the outcomes' range, leaves no error to express in sds
 )
-
-
-def questions_for(prior: Prior) -> type[Questions]:
-    if isinstance(prior.space, Tabular):
-        return FiniteQuestions
-    return FunctionQuestions if isinstance(prior, FeaturePrior) else Questions
 
 
 @torch.no_grad()
@@ -37,7 +28,7 @@ def measure(
 
     `starts` are single beliefs that have seen nothing: "learned", and then the reference, if there is one.
     """
-    kind, frames = questions_for(prior), []
+    kind, frames = kind_of(prior).questions, []
     for first in range(0, tasks, together := kind.together(starts)):
         size, rng = min(together, tasks - first), generator(seed, "compare", first)
         asked = kind(prior, size, behaviour, max(lengths), rng)

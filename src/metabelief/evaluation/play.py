@@ -15,13 +15,10 @@ from metabelief.core.history import History
 from metabelief.core.problem import Problem
 from metabelief.core.seeds import generator
 from metabelief.core.space import Space
-from metabelief.core.tabular import Tabular
 from metabelief.evaluation.environments.base import Environment, as_rows, where
-from metabelief.evaluation.environments.finite import FiniteEnvironment
-from metabelief.evaluation.environments.functions import FunctionEnvironment
+from metabelief.evaluation.kinds import kind_of
 from metabelief.planners.base import Planner
 from metabelief.priors.base import Prior
-from metabelief.priors.features import FeaturePrior
 
 _LOGGED = 1_000_000  # steps that are kept
 _MARKS, _ASSESSED = 100, 10  # points on the curve of a running total, and of a score that asks the belief
@@ -49,8 +46,7 @@ class Run:
 
 def play(prior: Prior, belief: Belief, planner: Planner, problem: Problem, tasks: int, seed: int) -> Run:
     """`tasks` fresh tasks, each played from the single `belief`."""
-    kind: Any = FunctionEnvironment if isinstance(prior, FeaturePrior) else Environment
-    kind = FiniteEnvironment if isinstance(prior.space, Tabular) else kind
+    kind = kind_of(prior).environment
     batches = math.ceil(tasks / kind.together(prior.space, tasks))
     batches += batches % 2 * (1 < batches < tasks)  # an even number keeps two cores busy to the end
     edges = np.linspace(0, tasks, batches + 1).astype(int).tolist()

@@ -1,6 +1,6 @@
 """Bandits and finite MDPs, whose oracle solves each task by backward induction."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -117,8 +117,8 @@ class FiniteEnvironment(Environment):
 
     def _look(self) -> None:
         """Show the oracle the tasks as they now are."""
-        if isinstance(self.prior, TabularPrior):
-            self._worlds = self.prior.worlds(self.tasks)
+        if not self.estimated:
+            self._worlds = cast(TabularPrior, self.prior).worlds(self.tasks)
         if self._has_oracle:
             self._known = self._estimate() if self.estimated else known(self._worlds, self.rules)
             self._peak = self._known.reward[:, : self.space.actions][:, self.rules.allowed[0]].max(-1)
