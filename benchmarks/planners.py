@@ -111,11 +111,11 @@ def ten_arms(seed: int, share: float) -> None:
 
 
 def bbrl(name: str, seed: int, share: float) -> None:
-    entries = {
-        each: (each, int(5000 * share)) for each in ("auto", "greedy", "exploration_bonus", "thompson")
-    }
+    search = {"tree_search": mb.planner("tree_search", taper=True)}  # late steps carry almost no weight
+    cheap = search | {each: each for each in ("greedy", "exploration_bonus", "thompson")}
+    entries = {each: (planner, int(5000 * share)) for each, planner in cheap.items()}
     race(name, entries, 3, prior=name, seed=seed)
-    costly = {each: each for each in ("auto", "value_of_information", "value_network")}
+    costly = search | {each: each for each in ("value_of_information", "value_network")}
     costly["lookahead"] = mb.planner("lookahead", depth=1)
     entries = {each: (planner, int(1000 * share)) for each, planner in costly.items()}
     race(

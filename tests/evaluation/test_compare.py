@@ -9,7 +9,7 @@ from metabelief.beliefs.pooled import InferredBelief
 from metabelief.evaluation import measures
 from metabelief.evaluation.compare_report import curves
 from metabelief.evaluation.questions.finite import Probe, drift, kl
-from metabelief.evaluation.report import Report
+from metabelief.evaluation.report import Report, with_error
 
 
 def probe(name, **settings):
@@ -96,7 +96,30 @@ def test_without_a_reference_it_reports_what_needs_none(root):
 def test_users_text_stays_text_in_a_report():
     report = Report("<b>", {"<i>": "<script>"})
     report.table("<u>", pd.DataFrame({"<a>": ["<img onerror=x>"]}))
-    report.curves("plot", pd.DataFrame({"series": "$\\bad{$", "x": [1, 2], "mean": 1.0, "se": 0.1}))
+    report.curves("plot", pd.DataFrame({"series": "$\\bad{$", "x": [1, 2], "mean": [1.0, 2.0], "se": 0.1}))
     page = report.html()
     assert not any(tag in page for tag in ("<b>", "<i>", "<script>", "<u>", "<a>", "<img onerror"))
     assert "&lt;img onerror=x&gt;" in page
+
+
+@pytest.mark.parametrize(
+    ("mean", "error", "text"),
+    [
+        (1190.3, 254, "1,190 ± 250"),
+        (0.3, 6.5e-17, "0.3"),
+        (3.21e-5, 4e-6, "0.0000321 ± 0.0000040"),
+        (-0.01, 7, "0.0 ± 7.0"),
+    ],
+)
+def test_a_number_with_its_error_has_no_exponent(mean, error, text):
+    assert with_error(mean, error) == text
+
+
+def test_a_report_opens_with_its_verdict_and_shows_no_path_or_flat_plot(tmp_path):
+    mb.load("bernoulli_bandit").save(tmp_path / "mine")
+    page = mb.compare(tmp_path / "mine", tasks=2, lengths=[0], horizon=1).report.html()
+    assert page.index("nats from exact Bayes") < page.index("<table>")
+    assert str(tmp_path) not in page
+    report = Report("flat")
+    report.curves("plot", pd.DataFrame({"series": "a", "x": [1, 2], "mean": 1.0, "se": 0.1}))
+    assert not report.sections

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -113,3 +114,25 @@ def test_a_planners_histories_run_past_the_horizon():
     )
     np.testing.assert_allclose((rows.next_state - rows.state)[:, :20, 0], np.tile(gain, 20), atol=1e-4)
     assert (rows.state[:, 12] == 3).all()
+
+
+def test_a_gymnasium_family_that_ends_early_is_compared_and_played():
+    def make(length):
+        env = gym.make("CartPole-v1")
+        env.unwrapped.length = length
+        return env
+
+    prior = mb.GymPrior(make, length=(0.3, 0.8), episode=60, processes=1)
+    model = mb.train(prior, steps=2, batch_size=4, progress=False)
+    result = mb.plan(prior, model=model, planner="random", tasks=2)
+    assert (
+        result.tables["tasks.csv"]["return"].tolist()
+        == result.tables["steps.csv"].groupby("task").size().tolist()
+    )
+    assert result.tables["steps.csv"]["terminated"].sum() == 2
+    assert result.report.html().count("data:image/png") == 2
+    result = mb.compare(model, prior, tasks=2, lengths=[0], horizon=1)
+    assert {"path_error", "coverage", "log_loss", "return_learned"} <= set(result.metrics)
+    assert "an ensemble fitted to the one task" in result.report.verdict
+    fans = result.report.sections[0]["figure"]()
+    assert [axes.get_ylabel().split()[0] for axes in fans.axes] == ["learned", "ensemble"]

@@ -24,12 +24,12 @@ _PLOTS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "path_error": (
         "Error of predicted paths",
         "The continuous ranked probability score of states and rewards along a new path. Lower is better.",
-        {"ylabel": "standardised units", "logy": True},
+        {"ylabel": "standardised units"},
     ),
     "path_spread": (
         "Sharpening",
         "The sd of those predicted paths. Narrower than the reference is overconfident.",
-        {"ylabel": "standardised units", "logy": True},
+        {"ylabel": "standardised units"},
     ),
     "mean_error": (
         "Error of the posterior mean",
@@ -142,7 +142,12 @@ def comparison(values: pd.DataFrame, losses: dict[str, pd.Series], report: Repor
     paired = curves(_paired(values, facts["reference"]))
     for name, (title, note, axes) in _PLOTS.items():
         part = paired[paired["measure"] == name].rename(columns={"belief": "series", "length": "x"})
-        if name in ("sd_ratio", "mean_error"):  # the prior's would dwarf the others
+        if name in (
+            "sd_ratio",
+            "mean_error",
+            "path_error",
+            "path_spread",
+        ):  # the prior's is flat, or dwarfs the rest
             part = part[part["series"] != "prior"]
         if name not in _ZERO_FOR_BAYES or part["mean"].abs().max() >= _ROUNDING:
             report.curves(title, part, note, xlabel="observations", logx=True, **axes)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from metabelief.beliefs.base import Belief
+from metabelief.core.cores import spread_batches
 from metabelief.core.seeds import generator
 from metabelief.evaluation.kinds import kind_of
 from metabelief.evaluation.questions.base import Questions
@@ -20,7 +21,6 @@ _SETTLED = (
 )
 
 
-@torch.no_grad()
 def measure(
     prior: Prior, starts: dict[str, Belief], tasks: int, lengths: Sequence[int], behaviour: Any, seed: int
 ) -> pd.DataFrame:
@@ -28,10 +28,13 @@ def measure(
 
     `starts` are single beliefs that have seen nothing: "learned", and then the reference, if there is one.
     """
-    kind, frames = kind_of(prior).questions, []
-    for first in range(0, tasks, together := kind.together(starts)):
-        size, rng = min(together, tasks - first), generator(seed, "compare", first)
-        asked = kind(prior, size, behaviour, max(lengths), rng)
+    kind = kind_of(prior).questions
+    together = kind.together(starts)
+
+    @torch.no_grad()
+    def batch(first: int) -> pd.DataFrame:
+        size, frames = min(together, tasks - first), []
+        asked = kind(prior, size, behaviour, max(lengths), generator(seed, "compare", first))
         blanks = {name: start.fork(size) for name, start in starts.items()}
         for length in lengths:
             asked.advance(length)
@@ -40,7 +43,9 @@ def measure(
                 frames.append(
                     pd.DataFrame({**place, "task": first + np.arange(len(values)), "value": values})
                 )
-    return pd.concat(frames, ignore_index=True).dropna()
+        return pd.concat(frames)
+
+    return pd.concat(spread_batches(batch, range(0, tasks, together)), ignore_index=True).dropna()
 
 
 def _measures(asked: Questions, blanks: dict[str, Belief], length: int) -> Iterator[tuple[str, str, Tensor]]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from metabelief.core.history import History
+from metabelief.core.outcomes.base import Head
 from metabelief.core.space import Space
 
 _MEMBERS, _HIDDEN, _STEPS, _BATCH, _RATE = 10, 32, 200, 32, 0.02
@@ -24,7 +25,7 @@ def ensemble_paths(
     know of the prior is the mean and sd of inputs and outcomes, taken over all the tasks' paths.
     """
     tasks, live = len(path.count), path.count > 0
-    heads = {name: kind.head() for name, kind in space.outcomes.items()}
+    heads = {name: Head(kind) for name, kind in space.outcomes.items()}  # for a real outcome, one normal
 
     def origin(name: str, state: Tensor) -> Tensor | None:
         return state if name == "next_state" else None

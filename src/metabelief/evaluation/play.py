@@ -15,7 +15,7 @@ from metabelief.core.history import History
 from metabelief.core.problem import Problem
 from metabelief.core.seeds import generator
 from metabelief.core.space import Space
-from metabelief.evaluation.environments.base import Environment, as_rows, where
+from metabelief.evaluation.environments.base import Environment, as_rows
 from metabelief.evaluation.kinds import kind_of
 from metabelief.planners.base import Planner
 from metabelief.priors.base import Prior
@@ -84,13 +84,14 @@ def played_histories(
             belief.fork(size),
             prior.space.empty_history(size),
         )
-        while rows.rows < steps:
+        while rows.count.sum(1).min() < steps:
             match = _Match(
                 held, prepared, problem, {problem.horizon}, int(rng.integers(2**63)), threading.Event()
             )
             run = match.play(world, 0, size).rows
             held, rows = held.absorb(run), rows.extend(run)
-        return world.tasks, rows
+        played_first = rows.count.argsort(dim=1, descending=True, stable=True)
+        return world.tasks, rows[torch.arange(size)[:, None], played_first[:, :steps]]
 
     return histories
 
@@ -148,7 +149,7 @@ class _Match:
                 scores.append(score if problem.objective == "total" else world.assess(beliefs))
                 regrets.append(regret)
             log.write(step, first, earned)
-            state, live = where(live, pulls[-1].next_state, state), live & ~pulls[-1].terminated
+            state, live = world.following(state, pulls[-1], live), live & ~pulls[-1].terminated
         curve, best = np.stack(scores, 1), world.best()
         if best is None:
             return Played(curve, None, None, log.earned, log.rows)

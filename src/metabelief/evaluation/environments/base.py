@@ -10,7 +10,7 @@ from metabelief.core.features import log_uniform
 from metabelief.core.history import History, Step
 from metabelief.core.problem import Problem
 from metabelief.core.space import Space
-from metabelief.priors.base import Prior, count
+from metabelief.priors.base import Prior, count, take
 
 _TOGETHER = 16  # tasks that step together
 _HELD = 16  # the most steps for which random play holds an action, on average
@@ -53,6 +53,10 @@ class Environment:
     def step(self, state: np.ndarray, action: np.ndarray, rng: np.random.Generator) -> Step:
         return self.prior.advance(self.tasks, state, action, rng)
 
+    def following(self, state: np.ndarray, outcome: Step, live: np.ndarray) -> np.ndarray:
+        """The next states. A task that has ended plays on unseen, so that the others' noise stays the same."""
+        return _restarted(self.prior, self.tasks, outcome, self.rng)
+
     def earned(self, state: np.ndarray, action: np.ndarray, outcome: Step) -> np.ndarray:
         """The task's reward, or the Problem's known one where it has one."""
         if self.problem.rewards is None:
@@ -93,36 +97,44 @@ class Environment:
 
 
 def random_play(
-    prior: Prior, tasks: Any, steps: int, rng: np.random.Generator, *, anywhere: bool = False
+    prior: Prior, tasks: Any, steps: int, rng: np.random.Generator, *, one_path: bool = False
 ) -> tuple[History, Any]:
-    """[tasks, steps] rows, and the tasks as they have drifted. A task that ends is padded until the next episode.
+    """[tasks, steps] rows, and the tasks as they have drifted.
 
-    Each task holds its random actions for its own typical time, as independent ones would go nowhere.
+    Each task holds its random actions for its own typical time, as independent ones would go nowhere. A new episode
+    follows an ending, but `one_path` is padded from there on; it starts wherever training may.
     """
     space, size, problem = prior.space, count(tasks), prior.problem()
     hold, action = log_uniform(1, _HELD, size, rng), space.action.sample((size,), rng)
-    rows = [space.empty_history(size)]
+    rows, live = [space.empty_history(size)], np.ones(size, bool)
     for step in range(steps):
         if step % (problem.episode or problem.horizon) == 0:
-            state, live = prior.start(tasks, rng, anywhere=anywhere), np.ones(size, bool)
-        action = where(rng.random(size) < 1 / hold, space.action.sample((size,), rng), action)
+            state = prior.start(tasks, rng, anywhere=one_path)
+        action = _where(rng.random(size) < 1 / hold, space.action.sample((size,), rng), action)
         outcome = prior.advance(tasks, state, action, rng)
         rows.append(as_rows(space, state, action, outcome, live))
-        state, live, tasks = (
-            where(live, outcome.next_state, state),
-            live & ~outcome.terminated,
-            prior.drift(tasks, rng),
-        )
+        tasks, live = prior.drift(tasks, rng), live & ~(outcome.terminated & one_path)
+        state = _restarted(prior, tasks, outcome, rng)
     return History.extend(*rows), tasks
+
+
+def _restarted(prior: Prior, tasks: Any, outcome: Step, rng: np.random.Generator) -> np.ndarray:
+    """The next states, with a new start for each task that has ended: a simulator need not go on from there."""
+    state = outcome.next_state.copy()
+    if len(ended := np.flatnonzero(outcome.terminated)):
+        state[ended] = prior.start(take(tasks, ended), rng)
+    return state
 
 
 def as_rows(space: Space, state: np.ndarray, action: np.ndarray, outcome: Step, live: np.ndarray) -> History:
     """[tasks, 1] what each belief is told. A task that has ended gets a row of padding."""
-    reached = np.zeros(len(live), int) if space.next_state is None else where(live, outcome.next_state, state)
+    reached = (
+        np.zeros(len(live), int) if space.next_state is None else _where(live, outcome.next_state, state)
+    )
     ended = outcome.terminated & live & (space.terminated is not None)
     columns = (state, action, outcome.reward * live, reached, live * 1.0, ended * 1.0)
     return History(*(torch.from_numpy(column[:, None]) for column in columns))
 
 
-def where(flags: np.ndarray, chosen: np.ndarray, other: np.ndarray) -> np.ndarray:
+def _where(flags: np.ndarray, chosen: np.ndarray, other: np.ndarray) -> np.ndarray:
     return np.where(flags, chosen.T, other.T).T

@@ -61,6 +61,9 @@ class FiniteEnvironment(Environment):
         reward, reached = step_worlds(self._worlds, *asked, rng)
         return Step(reward, reached, rules.terminal[reached])
 
+    def following(self, state: np.ndarray, outcome: Step, live: np.ndarray) -> np.ndarray:
+        return np.where(live, outcome.next_state, state)
+
     def earned(self, state: np.ndarray, action: np.ndarray, outcome: Step) -> np.ndarray:
         if self.rules.unknown_share:
             return outcome.reward

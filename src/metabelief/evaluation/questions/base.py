@@ -52,7 +52,7 @@ class Questions:
 
     @staticmethod
     def defaults(prior: Prior, model: Any, learned: Belief, reference: str) -> Defaults:
-        return Defaults(64, (0, 2, 8, 32, 128), 10_000, min(prior.problem().horizon, 100), 16)
+        return Defaults(32, (0, 2, 8, 32, 128), 10_000, min(prior.problem().horizon, 100), 16)
 
     @staticmethod
     def together(beliefs: dict[str, Any]) -> int:
@@ -67,7 +67,7 @@ class Questions:
         else:
             self.seen, tasks = random_play(prior, prior.sample_tasks(self.size, rng), length, rng)
         steps = min(PATH_STEPS, problem.episode or problem.horizon)
-        self.path, _ = random_play(prior, tasks, steps, generator(self._seed, "future"), anywhere=True)
+        self.path, _ = random_play(prior, tasks, steps, generator(self._seed, "future"), one_path=True)
         self.fresh, self.ahead = self.path[:, :1], self.path[:, :JOINT_STEPS]
 
     def inform(self, blank: Belief) -> Belief:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.signal import lfilter
 from torch import Tensor
 
 from metabelief.beliefs.simulators import Simulators
@@ -56,9 +55,10 @@ def perturbed(rules: ControlRules, plan: Tensor, count: int, rng: np.random.Gene
     """[tasks, at least `count`, steps, size] plans around `plan`. Among them, each id is some plan's first action."""
     tasks, steps, size = plan.shape
     noise = rng.standard_normal((len(_CORRELATIONS), tasks, count // len(_CORRELATIONS), steps, size))
+    lag = np.abs(np.arange(steps)[:, None] - np.arange(steps))
     for white, correlation in zip(noise, _CORRELATIONS, strict=True):
         white[:, :, 1:] *= np.sqrt(1 - correlation**2)
-        white[:] = lfilter([1], [1, -correlation], white, axis=2)
+        white[:] = np.tril(correlation**lag) @ white  # an AR(1) process
     noise *= np.exp(rng.uniform(*np.log(_SIZES), (*noise.shape[:3], 1, 1)))
     plans = (plan[:, None] + torch.from_numpy(np.concatenate(noise, 1)).float()).clamp(-1, 1)
     if rules.controls.ids is None:
