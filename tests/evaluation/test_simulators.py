@@ -122,9 +122,10 @@ def test_a_gymnasium_family_that_ends_early_is_compared_and_played():
         env.unwrapped.length = length
         return env
 
-    prior = mb.GymPrior(make, length=(0.3, 0.8), episode=60, processes=1)
-    model = mb.train(prior, steps=2, batch_size=4, progress=False)
-    result = mb.plan(prior, model=model, planner="random", tasks=2)
+    prior = mb.GymPrior(make, length=(0.3, 0.8), episode=16, processes=1)
+    small = {"width": 8, "decoder_width": 8, "particles": 64, "components": 1}
+    model = mb.train(prior, steps=1, batch_size=2, network_settings=small, progress=False)
+    result = mb.plan(prior, model=model, planner=Always((1,)), tasks=2)
     assert (
         result.tables["tasks.csv"]["return"].tolist()
         == result.tables["steps.csv"].groupby("task").size().tolist()

@@ -99,7 +99,7 @@ def comparison(values: pd.DataFrame, losses: dict[str, pd.Series], report: Repor
     """`losses` are those of Thompson's play with each belief. `report` holds the run's facts, and any picture."""
     table, facts = curves(values), report.facts
     by_task = values.groupby(["measure", "belief", "task"], sort=False)["value"].mean().reset_index()
-    overall = {
+    overall: dict[Any, Any] = {
         (row.measure, row.belief): (row.mean, row.se) for row in curves(by_task.assign(length=0)).itertuples()
     }
     metrics: dict[str, Any] = {}

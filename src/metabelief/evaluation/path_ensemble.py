@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from metabelief.core.history import History
 from metabelief.core.outcomes.base import Head
 from metabelief.core.space import Space
 
-_MEMBERS, _HIDDEN, _STEPS, _BATCH, _RATE = 10, 32, 200, 32, 0.02
+_MEMBERS, _HIDDEN, _STEPS, _BATCH, _RATE = 10, 32, 150, 32, 0.02
 _FARTHEST = 4.0  # sds of an input; with bounded units too, a path that strays does not blow up
 
 
@@ -61,7 +62,7 @@ def ensemble_paths(
     for step in range(_STEPS if seen.rows else 0):
         rows = seen[task, torch.from_numpy(bootstrap[..., rng.permutation(seen.rows)[:_BATCH]])]
         with torch.enable_grad():
-            fit = sum(
+            fit: Any = sum(
                 (said.log_prob(getattr(rows, name)) * rows.count).mean(2).sum()
                 for name, said in predict(rows).items()
             )
@@ -71,7 +72,7 @@ def ensemble_paths(
         optimiser.param_groups[0]["lr"] = _RATE * (1 - step / _STEPS)
         optimiser.step()
 
-    each, steps = math.ceil(futures / _MEMBERS), []
+    each, steps = math.ceil(futures / _MEMBERS), list[History]()
     for step in range(path.rows):
         row = path[task.expand(-1, _MEMBERS, each), step]
         if steps:

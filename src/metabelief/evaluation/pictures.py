@@ -68,7 +68,7 @@ def _band(belief: FeatureBelief, inputs: Inputs, rng: np.random.Generator) -> tu
 @torch.no_grad()
 def draw_fans(prior: Prior, beliefs: dict[str, Belief], lengths: list[int], seed: int) -> "Figure":
     """A row for each belief and a column for each length, of the number that the history says most about."""
-    asked, columns = Questions(prior, _FAN_TASKS, "mixed", 0, generator(seed, "figure")), []
+    asked, columns = Questions(prior, _FAN_TASKS, "mixed", 0, generator(seed, "figure")), list[Any]()
     for length in lengths:
         asked.advance(length)
         columns.append(
@@ -92,7 +92,7 @@ def draw_fans(prior: Prior, beliefs: dict[str, Belief], lengths: list[int], seed
     for axes, name in zip(grid[:, 0], first, strict=True):
         axes.set(ylabel=f"{name}\n{what}")
     low, high = np.quantile(torch.cat([first["learned"][task], truth[task, None]])[..., number], (0.01, 0.99))
-    low, high = min(low, truth[task, :, number].min()), max(high, truth[task, :, number].max())
+    low, high = min(low, truth[task, :, number].min().item()), max(high, truth[task, :, number].max().item())
     if high > low:  # a few wild paths must not flatten the rest
         grid[0, 0].set_ylim(low - (high - low) / 10, high + (high - low) / 10)
     return figure

@@ -100,7 +100,7 @@ def format_cell(cell: Any) -> str:
     """Numbers to four figures, or to the unit, with no exponent."""
     if not isinstance(cell, float | np.floating):
         return "" if cell is None else str(cell)
-    if math.isnan(cell):
+    if math.isnan(cell := float(cell)):
         return ""
     if cell and not _PLAIN[0] <= abs(cell) < _PLAIN[1]:
         return f"{cell:.4g}"
@@ -177,7 +177,8 @@ def add_legend(figure: "Figure", axes: Any, side: str = "upper") -> None:
     lines = [line for line in axes.lines if not line.get_label().startswith("_child")]
     labels = [line.get_label() for line in lines]
     columns = max(1, int(_LETTERS * figure.get_figwidth()) // (max(map(len, labels)) + 6))
-    figure.legend(lines, labels, loc=f"outside {side} center", ncols=columns, frameon=False)
+    place: Any = f"outside {side} center"
+    figure.legend(lines, labels, loc=place, ncols=columns, frameon=False)
 
 
 def _image(figure: "Figure | Callable[[], Figure]") -> str:

@@ -30,7 +30,7 @@ class Environment:
         self.group = (
             size  # the most tasks that one agent takes, which may depend on its single starting `belief`
         )
-        self._tests = self._draw_tests() if problem.objective == "learn" else None
+        self._tests: Any = self._draw_tests() if problem.objective == "learn" else None
 
     @staticmethod
     def together(space: Any, tasks: int) -> int:

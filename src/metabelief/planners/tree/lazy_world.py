@@ -21,7 +21,7 @@ _THIRDS = 0.6  # sds that cut a real reward into low, middling and high, for tel
 class Draws(NamedTuple):
     """What one simulation has drawn of each input so far, and tables that outlast it."""
 
-    count: np.ndarray  # [inputs]
+    tries: np.ndarray  # [inputs]
     sums: np.ndarray  # [inputs, (PAYOFF, POTENTIAL, REWARD)]
     slot: np.ndarray  # [inputs] the place in `touched` and in `outcomes`
     touched: np.ndarray  # [depth] the inputs tried
@@ -61,7 +61,7 @@ def draw(
     urns: Urns, rules: Rules, draws: Draws, potential: np.ndarray, row: int, component: int, world: np.uint64
 ) -> Drawn:
     """The next outcome of input `row`, which has a slot. It goes back into the urn."""
-    seen = draws.count[row]
+    seen = draws.tries[row]
     bits = mix(world, row * len(draws.touched) + seen)
     transition, payoff, ahead = 0, rules.payoff[row, 0], potential[rules.successor[row, 0]]
     if rules.payoff.shape[1] > 1:
@@ -74,7 +74,7 @@ def draw(
     draws.sums[row, PAYOFF] += rules.payoff[row, transition]
     draws.sums[row, POTENTIAL] += potential[rules.successor[row, transition]]
     draws.sums[row, REWARD] += reward
-    draws.count[row] += 1
+    draws.tries[row] += 1
     return Drawn(np.int64(transition), np.int64(index), reward, payoff + mean, ahead)  # type: ignore[arg-type]
 
 
@@ -93,7 +93,7 @@ def _transition(
             ahead += chance[0, r, c, transition] * potential[rules.successor[row, transition]]
             cdf[row, c, transition] = mass
         draws.ready[row, c], means[row, c, PAYOFF], means[row, c, POTENTIAL] = True, payoff, ahead
-    prior, seen = urns.transition_strength[0, r, c], draws.count[row]
+    prior, seen = urns.transition_strength[0, r, c], draws.tries[row]
     point, transition, span = uniform(bits) * (prior + seen), 0, successors
     if point < seen:
         transition = draws.outcomes[draws.slot[row], int(point), 0]
@@ -114,7 +114,7 @@ def _reward(
     """The unknown reward's index, its value, and its expected value."""
     chance, values, share, total = urns.reward, rules.values, rules.unknown_share, draws.sums[row, REWARD]
     _, r, c = place(chance, 0, row, component)
-    prior, seen = urns.reward_strength[0, r, c], draws.count[row]
+    prior, seen = urns.reward_strength[0, r, c], draws.tries[row]
     if rules.real:
         mean = (prior * chance[0, r, c, 0] + total) / (prior + seen)
         # Box–Muller

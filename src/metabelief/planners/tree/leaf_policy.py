@@ -109,7 +109,7 @@ def observe(
 ) -> float:
     """Learn from the outcome just drawn, and give the weight of the particles that it refuted."""
     refuted = _reweight(urns, rules, leaf, own, row, drawn) if len(own.weights) else 0.0
-    count, sums = draws.count[row], draws.sums
+    count, sums = draws.tries[row], draws.sums
     share = 1 / (leaf.strength[row] + count)
     total = sums[row, PAYOFF] + rules.discount * sums[row, POTENTIAL] + sums[row, REWARD]
     own.kept[row], own.correction[row] = (
@@ -149,7 +149,7 @@ def forget(leaf: Leaf, own: Estimates, draws: Draws, used: int) -> None:
     """Go back to the root, after a simulation that tried `used` inputs."""
     for entry in range(used):
         row = draws.touched[entry]
-        draws.count[row] = 0
+        draws.tries[row] = 0
         draws.sums[row, PAYOFF] = draws.sums[row, POTENTIAL] = draws.sums[row, REWARD] = 0.0
         own.kept[row], own.correction[row], own.bonus[row] = 1.0, 0.0, leaf.bonus[row]
     for particle in range(len(own.weights)):

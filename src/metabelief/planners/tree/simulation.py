@@ -175,7 +175,7 @@ def _simulate(
             fork = Fork(now, key, node, state, action)
 
         row = state * leaf.q.shape[2] + action
-        if not draws.count[row]:
+        if not draws.tries[row]:
             draws.touched[used], draws.slot[row] = row, used
             used += 1
         drawn = draw(urns, rules, draws, start.potential, row, trial.component, world)
