@@ -6,6 +6,7 @@ import pytest
 from gymnasium import spaces
 from gymnasium.wrappers import TransformReward
 
+import metabelief as mb
 from metabelief.adapters.gym_agent import GymAgent
 from metabelief.adapters.gym_spaces import Numbering
 
@@ -47,8 +48,29 @@ def test_compound_spaces_are_numbered_one_to_one():
     assert [numbering.number(element) for element in numbering.elements] == list(range(24))
 
 
-def test_continuous_and_huge_spaces_are_refused():
-    with pytest.raises(ValueError, match="Continuous states are not supported"):
-        GymAgent(gym.make("CartPole-v1"))
+class Drift(gym.Env):
+    """A point on a line, pushed the opposite way to the action, and paid for being near 1."""
+
+    observation_space, action_space = spaces.Box(-3, 3, (1, 1)), spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = np.zeros((1, 1), np.float32)
+        return self.place, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.place = (self.place - action / 2).clip(-3, 3)
+        return self.place, -abs(self.place.item() - 1), False, False, {}
+
+
+def test_it_learns_to_steer_in_a_box_from_nothing():
+    returns = GymAgent(Drift(), mb.planner("thompson", depth=4), seed=0).play(6, steps=10)
+    assert returns[-2:].mean() > -2.5  # the optimum is −0.5, and standing still gives −10
+
+
+def test_a_model_of_other_spaces_and_huge_spaces_are_refused():
+    with pytest.raises(ValueError, match="but the environment has"):
+        GymAgent(gym.make("CartPole-v1"), model="dirichlet_mdp")
     with pytest.raises(ValueError, match="past the limit"):
         Numbering(spaces.MultiDiscrete([10**6] * 4), "states")

@@ -82,7 +82,7 @@ class ValueNetwork(ValuePlanner):
     imagined: PositiveInt = offline.IMAGINED
 
     def control(self, decision: ControlDecision) -> Options:
-        return search(decision, decision.offline(self), 1, None)
+        return search(decision, decision.offline(self), depth=1)
 
     def work_out_control(self, decision: ControlDecision) -> ActorCritic:
         decision.need_rewards(self)

@@ -16,11 +16,11 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
 from metabelief.core.files import replacing
+from metabelief.core.muon import Muon
 from metabelief.core.processes import pack
 from metabelief.core.seeds import generator
 from metabelief.model.network import Network
 from metabelief.priors.base import Prior
-from metabelief.training.muon import Muon
 from metabelief.training.stream import BatchStream, map_tensors
 
 _TABLE_RATE = 20  # free tables learn this many times faster than the layers

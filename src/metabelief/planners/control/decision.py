@@ -101,7 +101,7 @@ def _rules(belief: Any, problem: Problem) -> ControlRules:
     rules, rng = ControlRules.of(problem, belief.space), np.random.default_rng(0)
     worlds: Simulators = flattened(Posterior.of(belief, _WORLDS, rng).resampled(_WORLDS, torch.arange(1)))
     action = rules.controls.action(torch.zeros(_WORLDS, 1, rules.controls.size))
-    if worlds.uncovered(worlds.reset(rng)[:, None], action) is None:
+    if worlds.uncovered(belief.space.state.zeros(_WORLDS, 1), action) is None:
         return rules
     _, rewards = wander(worlds, rules, rng)
     return replace(rules, penalty=float(rewards.max() - rewards.min()))

@@ -18,14 +18,14 @@ from metabelief.planners.control.rules import ControlRules
 _FREQUENCIES = np.linspace(0.6, 5, 8)  # radians for each prior sd of the code
 _TIME_SCALES = torch.tensor([3.0, 15.0]).float()  # steps; an end much further off than these is out of sight
 _GAINS = (1.5, 1.4, 0.05)  # of each layer's first weights: outputs start near 0
-_WIDTH = 96
+WIDTH = 96
 _LARGEST = 8.0  # output of the critic, before sinh
-_FORESIGHT = 50  # steps. A longer problem is discounted to this, as errors grow with the steps summed
+_FORESIGHT = (30, 50)  # the least and the most steps for 1 / (1 − discount)
 
 
 def planning_discount(rules: ControlRules) -> float:
-    problem = rules.problem
-    return problem.discount if problem.horizon <= _FORESIGHT else min(problem.discount, 1 - 1 / _FORESIGHT)
+    """Errors grow with the steps summed. Even a short problem is discounted, or a small error would excuse delay."""
+    return min(rules.problem.discount, 1 - 1 / float(np.clip(rules.problem.horizon, *_FORESIGHT)))
 
 
 class ActorCritic:
@@ -53,12 +53,17 @@ class ActorCritic:
         }
         inputs = encoded.shape[1] + 2 * (dimensions + len(_FREQUENCIES) + len(_TIME_SCALES))
         for name, outputs in (("actor", rules.controls.size), ("critic", 1)):
-            for layer, shape in enumerate(pairwise((inputs, _WIDTH, _WIDTH, outputs))):
+            for layer, shape in enumerate(pairwise((inputs, WIDTH, WIDTH, outputs))):
                 made[f"{name}.{layer}.weight"] = rng.normal(
                     0, _GAINS[layer] / math.sqrt(shape[0]), shape[::-1]
                 )
                 made[f"{name}.{layer}.bias"] = np.zeros(shape[1])
         return cls({name: torch.as_tensor(value).float().contiguous() for name, value in made.items()})
+
+    @property
+    def spread(self) -> float:
+        """The mean absolute deviation of the values that it was fitted to."""
+        return float(self.tensors["value.scale"])
 
     def parameters(self, network: str) -> list[Tensor]:
         return [tensor for name, tensor in self.tensors.items() if name.startswith(network)]

@@ -40,6 +40,10 @@ class Controls:
             return self.ids[control.argmax(-1)]
         return torch.from_numpy(self._box.from_unit(control.numpy().astype(float).clip(-1, 1) / 2 + 0.5))
 
+    def place(self, control: Tensor) -> Tensor:
+        """[...] where a control's id stands among `each_id`; 0 in a box."""
+        return control.argmax(-1) * (self.ids is not None)
+
     def each_id(self) -> Tensor:
         """[size, size] a control for each allowed id."""
         return 2 * torch.eye(self.size).float() - 1

@@ -14,8 +14,8 @@ from metabelief.beliefs.simulators import Simulators
 from metabelief.planners.control.rules import ControlRules
 
 DEPTH = 30
-_PLANS, _ELITE = 96, 8
-_PASSES, _FIRST_PASSES = 2, 5  # with a plan from the last step, and without
+_PLANS, _ELITE = 128, 8
+_PASSES, _FIRST_PASSES = 1, 4  # with a plan from the last step, and without
 _SIZES = (0.05, 3.0)  # the range of the noise's sd
 _CORRELATIONS = (0.0, 0.7, 0.9, 0.98)  # of the noise, from one step to the next
 

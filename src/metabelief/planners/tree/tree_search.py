@@ -64,7 +64,7 @@ class TreeSearch(ValuePlanner):
         bonus: the leaf policy's `scale`.
         taper: shrink the default budget with the root of a step's weight in a discounted score.
         imagined: with simulators, the steps to which the value at the leaves is fitted. There `simulations` is
-            the number of candidate actions, and `depth` is by default 6 once the task is identified, else 1.
+            the number of candidate actions, and `depth` is by default 4 once the task is identified, else 1.
     """
 
     simulations: NonNegativeInt | None = None
@@ -83,7 +83,13 @@ class TreeSearch(ValuePlanner):
         return True
 
     def control(self, decision: ControlDecision) -> Options:
-        return search(decision, decision.offline(self), self.depth, self.simulations)
+        return search(
+            decision,
+            decision.offline(self),
+            depth=self.depth,
+            candidates=self.simulations,
+            caution=self.caution,
+        )
 
     def work_out_control(self, decision: ControlDecision) -> ActorCritic:
         decision.need_rewards(self)

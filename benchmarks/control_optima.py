@@ -1,0 +1,137 @@
+"""Optimal control by dynamic programming on grids, against which the other control benchmarks measure."""
+
+import numpy as np
+from numba import njit
+
+NOISE, EFFORT, STEPS = 0.5, 0.1, 12  # of unknown_gain
+X, MEAN, SD = (
+    16 * np.linspace(0, 1, 41) ** 2,
+    4.5 * np.linspace(0, 1, 37) ** 1.7,
+    np.linspace(0, 1, 19) ** 1.7,
+)
+SCORES, WEIGHTS = np.polynomial.hermite_e.hermegauss(21)
+ANGLES, SPEEDS, TORQUES = 240, 161, np.linspace(-2, 2, 5)
+
+
+@njit
+def _cell(nodes, point):
+    """The node below `point`, and how far the next is passed, in squares: values are nearly quadratic."""
+    place = min(np.searchsorted(nodes, point, side="right") - 1, len(nodes) - 2)
+    return place, (point**2 - nodes[place] ** 2) / (nodes[place + 1] ** 2 - nodes[place] ** 2)
+
+
+@njit
+def _gain_backup(later, x, mean, sd, u):
+    spread = np.hypot(sd * u, NOISE)
+    total, (k, c) = -EFFORT * u**2 - (x + mean * u) ** 2 - spread**2, _cell(SD, sd * NOISE / spread)
+    for score, weight in zip(SCORES, WEIGHTS / WEIGHTS.sum()):  # noqa: B905
+        if abs(score) < 5:
+            i, a = _cell(X, abs(x + mean * u + spread * score))
+            j, b = _cell(MEAN, min(abs(mean + sd**2 * u / spread * score), MEAN[-1]))
+            for corner in range(8):
+                p, q, r = corner & 1, corner >> 1 & 1, corner >> 2
+                share = (a if p else 1 - a) * (b if q else 1 - b) * (c if r else 1 - c)
+                total += weight * share * later[i + p, j + q, k + r]
+    return total
+
+
+@njit
+def _gain_best(later, x, mean, sd):
+    coarse = np.linspace(-3, 3, 13)
+    best, value = 0.0, -np.inf
+    for u in coarse:
+        if (tried := _gain_backup(later, x, mean, sd, u)) > value:
+            best, value = u, tried
+    for stride in 0.25 / 2.0 ** np.arange(5):
+        for u in (max(best - stride, -3.0), min(best + stride, 3.0)):
+            if (tried := _gain_backup(later, x, mean, sd, u)) > value:
+                best, value = u, tried
+    return value
+
+
+@njit
+def gain_values():
+    """[step, |x|, |mean|, sd] the Bayes-optimal value in unknown_gain."""
+    values = np.zeros((STEPS + 1, len(X), len(MEAN), len(SD)))
+    for step in range(STEPS - 1, -1, -1):
+        for i, j, k in np.ndindex(values[0].shape):
+            values[step, i, j, k] = _gain_best(values[step + 1], X[i], MEAN[j], SD[k])
+    return values
+
+
+def gain_optimum(values: np.ndarray) -> float:
+    return _gain_best(values[1], 3.0, 0.0, 1.0)
+
+
+def gain_regret(values: np.ndarray, states: np.ndarray, actions: np.ndarray) -> float:
+    """The sum of one run's action gaps. Its mean is the optimum less the mean return, with far less noise."""
+    mean, precision, total = 0.0, 1.0, 0.0
+    for step, (x, u, reached) in enumerate(zip(states[:-1], actions, states[1:], strict=True)):
+        here = (values[step + 1], x, mean, precision**-0.5)
+        total += _gain_best(*here) - _gain_backup(*here, u)
+        sharper = precision + (u / NOISE) ** 2
+        mean, precision = (mean * precision + u * (reached - x) / NOISE**2) / sharper, sharper
+    return total
+
+
+@njit
+def _swing(mass, length, angle, speed, torque):
+    cost = ((angle + np.pi) % (2 * np.pi) - np.pi) ** 2 + 0.1 * speed**2 + 0.001 * torque**2
+    speed = min(max(speed + 0.05 * (15 / length * np.sin(angle) + 3 * torque / (mass * length**2)), -8), 8)
+    return -cost, angle + 0.05 * speed, speed
+
+
+@njit
+def _place(angle, speed):
+    row, column = angle / (2 * np.pi) % 1 * ANGLES, min((speed + 8) / 16 * (SPEEDS - 1), SPEEDS - 1.000001)
+    return int(row) % ANGLES, int(column), row % 1, column % 1
+
+
+@njit(inline="always")
+def _read(values, i, j, a, b):
+    after = i + 1 if i + 1 < ANGLES else 0
+    near, far = (
+        values[i, j] * (1 - b) + values[i, j + 1] * b,
+        values[after, j] * (1 - b) + values[after, j + 1] * b,
+    )
+    return near * (1 - a) + far * a
+
+
+@njit
+def pendulum_optimum(mass, length, angle, speed, steps=200):
+    """The return of a policy that knows the task, played in the true dynamics: so a little below the optimum."""
+    moves = np.empty((ANGLES, SPEEDS, len(TORQUES), 5), np.float32)
+    for i, j, k in np.ndindex(moves.shape[:3]):
+        reward, turned, faster = _swing(
+            mass, length, 2 * np.pi * i / ANGLES, 16 * j / (SPEEDS - 1) - 8, TORQUES[k]
+        )
+        row, column, a, b = _place(turned, faster)
+        moves[i, j, k] = reward, float(row), float(column), a, b
+    values = np.zeros((steps + 1, ANGLES, SPEEDS), np.float32)
+    for step in range(steps - 1, -1, -1):
+        later = values[step + 1]
+        for i, j in np.ndindex(ANGLES, SPEEDS):
+            best = -np.inf
+            for k in range(len(TORQUES)):
+                cell = _read(
+                    later,
+                    int(moves[i, j, k, 1]),
+                    int(moves[i, j, k, 2]),
+                    moves[i, j, k, 3],
+                    moves[i, j, k, 4],
+                )
+                best = max(best, moves[i, j, k, 0] + cell)
+            values[step, i, j] = best
+    total = 0.0
+    for step in range(steps):
+        tried = [_swing(mass, length, angle, speed, torque) for torque in np.linspace(-2, 2, 41)]
+        worth = np.array([one[0] + _read(values[step + 1], *_place(one[1], one[2])) for one in tried])
+        reward, angle, speed = tried[worth.argmax()]
+        total += reward
+    return total
+
+
+def pendulum_optima(tasks: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """[tasks] from (mass, length, ...) and (cos, sin, speed). Which way a known motor is wired makes no difference."""
+    angles = np.arctan2(starts[:, 1], starts[:, 0])
+    return np.array([pendulum_optimum(*row) for row in np.column_stack([tasks[:, :2], angles, starts[:, 2]])])
