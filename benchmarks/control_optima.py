@@ -10,6 +10,7 @@ X, MEAN, SD = (
     np.linspace(0, 1, 19) ** 1.7,
 )
 SCORES, WEIGHTS = np.polynomial.hermite_e.hermegauss(21)
+WEIGHTS = WEIGHTS / WEIGHTS.sum()
 ANGLES, SPEEDS, TORQUES = 240, 161, np.linspace(-2, 2, 5)
 
 
@@ -23,8 +24,9 @@ def _cell(nodes, point):
 @njit
 def _gain_backup(later, x, mean, sd, u):
     spread = np.hypot(sd * u, NOISE)
-    total, (k, c) = -EFFORT * u**2 - (x + mean * u) ** 2 - spread**2, _cell(SD, sd * NOISE / spread)
-    for score, weight in zip(SCORES, WEIGHTS / WEIGHTS.sum()):  # noqa: B905
+    total = -EFFORT * u**2 - (x + mean * u) ** 2 - spread**2
+    k, c = _cell(SD, sd * NOISE / spread)
+    for score, weight in zip(SCORES, WEIGHTS):  # noqa: B905
         if abs(score) < 5:
             i, a = _cell(X, abs(x + mean * u + spread * score))
             j, b = _cell(MEAN, min(abs(mean + sd**2 * u / spread * score), MEAN[-1]))
@@ -37,15 +39,13 @@ def _gain_backup(later, x, mean, sd, u):
 
 @njit
 def _gain_best(later, x, mean, sd):
-    coarse = np.linspace(-3, 3, 13)
-    best, value = 0.0, -np.inf
-    for u in coarse:
-        if (tried := _gain_backup(later, x, mean, sd, u)) > value:
-            best, value = u, tried
-    for stride in 0.25 / 2.0 ** np.arange(5):
-        for u in (max(best - stride, -3.0), min(best + stride, 3.0)):
-            if (tried := _gain_backup(later, x, mean, sd, u)) > value:
-                best, value = u, tried
+    best, reach, value = 0.0, 3.0, 0.0
+    for points in (13, 5, 5, 5):
+        tried = np.minimum(np.maximum(best + np.linspace(-reach, reach, points), -3.0), 3.0)
+        worth = np.empty(points)
+        for place in range(points):
+            worth[place] = _gain_backup(later, x, mean, sd, tried[place])
+        best, value, reach = tried[worth.argmax()], worth.max(), 4 / 3 * reach / (points - 1)
     return value
 
 

@@ -155,7 +155,7 @@ class _ImaginedPlay:
         truth, kind = rng.integers(_WORLDS, size=runs), rng.random(runs)
         weight = np.where(kind[:, None] > 1 - _KNOWN, np.eye(_WORLDS)[truth], 1 / _WORLDS)
         anywhere, state = kind > _FROM_THE_START, self.starts[members[np.arange(runs), truth]]
-        state[anywhere] = self.states[rng.integers(len(self.states), size=anywhere.sum())]
+        state[torch.from_numpy(anywhere)] = self.states[rng.integers(len(self.states), size=anywhere.sum())]
         step = rng.integers(self.rules.problem.horizon, size=runs) * anywhere
         made = (members, truth, weight[:, None].astype(np.float32), state[:, None], step[:, None])
         return HyperStates(self.pool, *map(torch.as_tensor, made))
