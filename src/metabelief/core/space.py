@@ -14,6 +14,7 @@ from metabelief.core.arrays import align, numbers
 from metabelief.core.catalog import check_name
 from metabelief.core.history import History, Step
 from metabelief.core.outcomes import skewed  # noqa: F401
+from metabelief.core.outcomes.amount import Amount  # noqa: F401  # so that a saved space can name it
 from metabelief.core.outcomes.base import Outcome
 from metabelief.core.outcomes.category import Category, Flag
 from metabelief.core.outcomes.conjugate import ConjugateOutcome

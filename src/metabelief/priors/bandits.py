@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from pydantic import PositiveFloat, PositiveInt
+from scipy.special import expit, logit
 
 from metabelief.beliefs.base import Belief
 from metabelief.beliefs.pooled import ConjugateBelief
@@ -87,6 +88,23 @@ class ClickBandit(SharedBetaBandit):
     def shapes(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         level, concentration = _log_uniform(first, self.level), _log_uniform(second, self.concentration)
         return concentration, concentration * (1 - level) / level
+
+
+@dataclass(frozen=True, kw_only=True)
+class RateBandit(SharedBetaBandit):
+    """Rates of any size. Level m is uniform in log odds; each rate is Beta(k/(1 − m), k/m).
+
+    Arms' log odds then differ by about 1/√k. Most tasks have a low k, so that a few arms pull little on each
+    other, and an arm's interval holds its rate however far apart they lie.
+    """
+
+    level: tuple[PositiveFloat, PositiveFloat] = (1e-5, 0.999)
+    concentration: tuple[PositiveFloat, PositiveFloat] = (0.3, 500.0)
+
+    def shapes(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        level = expit(np.interp(first, (0, 1), logit(self.level)))
+        concentration = _log_uniform(second**3, self.concentration)
+        return concentration / (1 - level), concentration / level
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,7 +19,9 @@ from metabelief.core.arrays import whole
 from metabelief.core.seeds import generator
 from metabelief.core.torch_state import isolated
 from metabelief.core.tracking import check_logger
+from metabelief.histories.amounts import with_shape
 from metabelief.model.folder import CARD, build_network, is_users, load, read_card
+from metabelief.model.latent.default import default_network
 from metabelief.model.model import Model
 from metabelief.model.network import Network
 from metabelief.priors import base
@@ -75,6 +77,9 @@ def train(
     hardware = catalog.build("trainer", trainer, **(trainer_settings or {}))
     own = network if is_users(network) else None
     start = None if init is None else load(init, network=own)
+    network = network or (None if start else default_network(prior, network_settings or {}))
+    if (network or (start and start.network.origin["name"])) == "tabular":
+        prior = with_shape(prior, generator(seed, "shape"), start and start.space)
     net = _first_network(prior, network, network_settings or {}, start, seed)
     for name, value in {"minutes": minutes, "lr": lr}.items():
         if value is not None and not 0 < value < math.inf:
@@ -126,8 +131,9 @@ def _first_network(
             type(start.network) if is_users(start.network.origin["name"]) else start.network.origin["name"]
         )
         settings = start.network.origin["settings"] | settings
+    assert name is not None
     with isolated(rng):
-        network = build_network(name or prior.network or prior.space.default_network, prior.space, settings)
+        network = build_network(name, prior.space, settings)
         if start is None:
             network.prepare(prior, rng)
             return network

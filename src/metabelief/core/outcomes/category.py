@@ -14,7 +14,7 @@ from metabelief.core.history import History
 from metabelief.core.outcomes.base import Head, Outcome
 from metabelief.core.outcomes.conjugate import ConjugateOutcome, joint_chances
 from metabelief.core.outcomes.conjugate_heads import ConjugateHead, DirichletHead
-from metabelief.core.outcomes.distributions import Finite
+from metabelief.core.outcomes.distributions import Binary, Finite
 from metabelief.core.outcomes.families import Conjugate, Known
 from metabelief.core.seeds import choose, multinomial
 
@@ -96,6 +96,14 @@ class Category(ConjugateOutcome):
     def merge(self, first: Tensor, second: Tensor) -> Tensor:
         return first + second
 
+    def with_moments(self, seen: Tensor, moments: Tensor) -> Tensor:
+        """Each value's share moves in proportion to its distance from the mean."""
+        shares, values = seen / seen.sum(-1, keepdim=True).clamp(min=1), seen.new_tensor(self.values)
+        mean = (shares @ values)[..., None]
+        variance = (shares * (values - mean) ** 2).sum(-1, keepdim=True).clamp(min=1e-100)
+        tilt = (moments[..., 2:3] - mean) * (values - mean) / variance
+        return moments[..., :1] * (shares * (1 + tilt)).clamp(0, 1)
+
     def total(self, seen: Tensor, values: Tensor) -> Tensor:
         return seen @ values
 
@@ -122,7 +130,7 @@ class Category(ConjugateOutcome):
     ) -> Distribution:
         probs = joint_chances(weight, transitions, forecast).flatten(-2)
         if self.values == (0, 1) and payoff.shape[-1] == 1 and not payoff.any():
-            return Bernoulli(probs[..., 1].clamp(0, 1), validate_args=False)
+            return Binary(probs[..., 1].clamp(0, 1), validate_args=False)
         return Finite((payoff[..., None] + payoff.new_tensor(self.values)).flatten(-2), probs)
 
     def average(self, weight: Tensor, forecast: Tensor) -> Tensor:

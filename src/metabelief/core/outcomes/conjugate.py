@@ -51,6 +51,10 @@ class ConjugateOutcome(Outcome):
     def merge(self, first: Tensor, second: Tensor) -> Tensor:
         """The statistics of both."""
 
+    def with_moments(self, seen: Tensor, moments: Tensor) -> Tensor:
+        """The statistics nearest to `seen` that have these pulls, rows, mean and centred squares, [..., 4]."""
+        raise ValueError(f"{self} takes neither an sd nor periods")
+
     @abstractmethod
     def total(self, seen: Tensor, values: Tensor) -> Tensor:
         """The sum of the rewards. Finite ones are worth their entries in `values`."""

@@ -65,6 +65,9 @@ class Normal(ConjugateOutcome):
         squares = squares_a + squares_b + gap**2 * count_a * share
         return torch.stack([count, rows_a + rows_b, mean_a + gap * share, squares], -1)
 
+    def with_moments(self, seen: Tensor, moments: Tensor) -> Tensor:
+        return moments
+
     def total(self, seen: Tensor, values: Tensor) -> Tensor:
         return seen[..., 0] * seen[..., 2]
 

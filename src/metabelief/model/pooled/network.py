@@ -163,7 +163,11 @@ class PooledTransformer(Network):
         self.most_pulls.fill_(sampler.most_pulls)
         statistics = sampler.block(np.full((sampler.size, self.space.inputs), min(sampler.most_pulls, 1000)))
         for name, part in self.parts.items():
-            part.calibrate(getattr(statistics, name))
+            sample = statistics
+            if part.calibration_pulls:
+                chosen = rng.choice(np.flatnonzero(sampler.playable), (sampler.size, 1))
+                sample = sampler.block(part.calibration_pulls * (chosen == np.arange(self.space.inputs)))
+            part.calibrate(getattr(sample, name))
         averages = {
             name: part.pooled(getattr(statistics, name)[:, :, None], torch.ones(1))
             for name, part in self.parts.items()

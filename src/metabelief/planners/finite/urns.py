@@ -14,6 +14,7 @@ from torch import Tensor
 
 from metabelief.beliefs.mixture import Mixture
 from metabelief.core.compiled import compiled
+from metabelief.core.outcomes.dirichlet_process import DirichletProcess, DirichletProcessMixture
 from metabelief.core.outcomes.families import CERTAIN, Conjugate, Dirichlet, Family, Known, NormalInverseGamma
 from metabelief.core.rules import Rules
 from metabelief.planners.finite import solve
@@ -103,6 +104,13 @@ def _(family: Dirichlet, params: Tensor) -> tuple[Tensor, Tensor]:
 def _(family: NormalInverseGamma, params: Tensor) -> tuple[Tensor, Tensor]:
     mean, strength, shape, rate = params.unbind(-1)
     return torch.stack([mean, (rate / (shape - 1).maximum(shape / 2)).sqrt()], -1), strength.clone()
+
+
+@_urn.register
+def _(family: DirichletProcess | DirichletProcessMixture, params: Tensor) -> tuple[Tensor, Tensor]:
+    mean, epistemic = family.moments(params, torch.zeros(()))
+    noise = (family.predictive(params)[..., 1] - epistemic).maximum(1e-9 * epistemic)
+    return torch.stack([mean, noise.sqrt()], -1), (noise / epistemic).clamp(max=CERTAIN)
 
 
 @compiled
