@@ -36,8 +36,8 @@ def test_traffic_is_split_as_a_study_splits_it_in_the_historys_columns(suggest):
         f"{CLICKS} objective=total budget=90000 batch=20000 minimum_share=0.05", history=TEST
     )
     study = mb.Study(model="click_bandit", candidates=["NA", "007", "=A1"], objective="total", budget=90_000)
-    study.tell(["NA", "007", "=A1"], [31, 62, 50], count=[3122, 3100, 2900])
-    study.tell(["007", "NA"], count=[500, 400], pending=True, failed=[False, True])
+    study.tell(["NA", "007", "=A1"], [31, 62, 50], count=[3122, 3100, 2900], period=1)
+    study.tell(["007", "NA"], count=[500, 400], period=2, pending=True, failed=[False, True])
     assert list(batch.columns) == ["Day", "Arm", "Views", "Clicks"]
     assert batch["Arm"].tolist() == ["NA", "007", "'=A1"]
     assert batch["Views"].tolist() == study.allocate(20_000, minimum_share=0.05).tolist()
@@ -93,6 +93,7 @@ def test_results_typed_into_next_are_never_overwritten(suggest, tmp_path):
             "row 7, column 'clicks'.*more than the row's views",
         ),
         (f"{CLICKS} batch=9", {"history": TEST + "3,NA,,11\n"}, "row 7, column 'views'"),
+        (f"{CLICKS} batch=9", {"history": TEST + "3,NA,,\n"}, "row 7.*under way"),
         (f"{CLICKS} batch=9", {"history": TEST + "3,NA,10,lost\n"}, "row 7.*not a number"),
         (
             f"{CLICKS} batch=9",
@@ -177,6 +178,26 @@ def test_amounts_summed_over_a_count_are_split_too(suggest):
     assert summary["mean"].tolist() == pytest.approx([5, 3], abs=0.2)
 
 
+@pytest.mark.parametrize("dated", [True, False])
+def test_with_no_model_it_says_which_it_took_and_compares_within_days(suggest, capsys, dated):
+    history = pd.DataFrame({"arm": list("ABAB"), "won": [450, 55, 100, 120], "n": [9000, 1000, 5000, 5000]})
+    if dated:
+        history["Sent on"] = ["2026-03-01"] * 2 + ["2026-03-02"] * 2
+    batch, summary = suggest("data.arm=arm data.reward=won data.count=n batch=1000", history=history)
+    assert "rate_bandit" in capsys.readouterr().out
+    assert 0.85 < summary.set_index("arm")["p_best"]["B"] < 0.95
+    assert list(batch.columns) == list(history.columns)
+    assert not dated or set(batch["Sent on"]) == {"2026-03-03"}
+
+
+def test_money_is_an_amount_even_where_it_could_be_successes(suggest, capsys):
+    history = "arm,visitors,revenue,sd\nA,5000,$1400.00,4\nB,5000,$1500.00,4\n"
+    columns = "data.arm=arm data.reward=revenue data.count=visitors data.sd=sd batch=100"
+    _, summary = suggest(columns, history=history)
+    assert "amount_bandit" in capsys.readouterr().out
+    assert summary["p_best"][0] == pytest.approx(0.6, abs=0.04)  # Φ(0.02 / 0.08)
+
+
 def test_a_european_sheet_is_read_and_its_headers_open_in_excel(suggest, tmp_path):
     history = "Temp (°C);yield\n20,5;41,5\n60;72\n"
     suggest("data.reward=yield", history=history, candidates="Temp (°C)\n20,5\n60\n80,5\n")
@@ -185,10 +206,11 @@ def test_a_european_sheet_is_read_and_its_headers_open_in_excel(suggest, tmp_pat
 
 def test_doubtful_histories_are_pointed_out(suggest, capsys):
     days = pd.DataFrame({"arm": list("AB") * 4, "views": [900, 1000, 950, 990] * 2, "clicks": 30})
-    suggest(f"{CLICKS} batch=100", history=days)
-    assert "running totals" not in capsys.readouterr().out
-    suggest(f"{CLICKS} batch=100", history=days.groupby("arm").cumsum().assign(arm=days["arm"]))
-    assert "running totals" in capsys.readouterr().out
+    own = suggest(f"{CLICKS} batch=100", history=days)[1]
+    totals = days.groupby("arm").cumsum().assign(arm=days["arm"])
+    with pytest.raises(ValueError, match="running total"):
+        suggest(f"{CLICKS} batch=100", history=totals)
+    pd.testing.assert_frame_equal(suggest(f"{CLICKS} batch=100 data.cumulative=true", history=totals)[1], own)
     suggest("data.reward=yield", history="solvent,temp,yield\nTHF,800,41\n", candidates=GRID)
     assert "20 to 80" in (printed := capsys.readouterr().out)
     assert "the history has 800" in printed

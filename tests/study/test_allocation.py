@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from metabelief.study.allocation import Standing, allocate
+from metabelief.study.allocation import ArmMoments, allocate
 
 
 def standing(mean, variance, noise):
-    return Standing(
+    return ArmMoments(
         *(np.atleast_2d(part).astype(float) for part in np.broadcast_arrays(mean, variance, noise))
     )
 
@@ -67,7 +67,7 @@ def test_any_split_sums_exactly_and_keeps_its_floor_in_any_units(seed):
     assert (split.sum(-1) == pulls).all()
     assert not split[:, ~allowed].any()
     assert (split[:, allowed] >= np.floor(share * pulls)).all()
-    scaled = Standing(arms.mean * 1e6 + 1e6, arms.own_variance * 1e12, arms.noise * 1e12)
+    scaled = ArmMoments(arms.mean * 1e6 + 1e6, arms.own_variance * 1e12, arms.noise * 1e12)
     assert np.abs(allocate(scaled, pulls, **rules) - split).max() <= 1 + 1e-4 * pulls
 
 

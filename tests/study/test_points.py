@@ -309,7 +309,7 @@ def test_no_size_is_made_up_for_an_outcome_before_any_result():
 def test_the_size_of_a_pull_changes_no_estimate():
     means, summaries = np.array([2.1, 2.9, 2.6, 2.8, 2.2, 2.5]), []
     for count in (1, 2000):
-        study = mb.Study(candidates=list("ABC"), direction="maximize", objective="total")
+        study = mb.Study(candidates=list("ABC"), model="functions", direction="maximize", objective="total")
         study.tell(list("ABCABC"), means * count, count=count)
         summaries.append(study.summary()[["mean", "low", "high"]])
     pd.testing.assert_frame_equal(*summaries, atol=1e-3)

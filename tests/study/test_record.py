@@ -64,9 +64,9 @@ def test_a_truncated_or_newer_file_is_refused_by_name(path):
     with pytest.raises(ValueError, match=r"study\.json is not a readable study file"):
         mb.Study.load(path)
     path.write_text(whole)
-    edit(path, format=2)
+    edit(path, format=3)
     for act in (mb.Study.load, mb.Study(**KINDS["arms"]).save):
-        with pytest.raises(ValueError, match=r"study\.json.*format 2"):
+        with pytest.raises(ValueError, match=r"study\.json.*format 3"):
             act(path)
 
 

@@ -9,6 +9,13 @@ from metabelief.cli.settings import Choice, Command, Data, UserPath
 _SHOWN = 15  # rows of a table that are printed
 
 
+class Columns(Data):
+    """The history's columns."""
+
+    sd: str | None = Field(None, description="with data.count, the standard deviation of a row's pulls")
+    time: str | None = Field(None, description="the date or period; by default, a column that looks like one")
+
+
 class Settings(Command):
     """Suggest the next trials, or how to split the next batch of traffic, from the results so far.
 
@@ -20,7 +27,8 @@ class Settings(Command):
 
     out: UserPath = Field(UserPath("runs/suggest"), description="the output folder")
     model: str | None = Field(
-        None, description="a folder that train wrote, or a shipped model; functions by default"
+        None,
+        description="a folder that train wrote, or a shipped model; by default, the one that suits the history",
     )
     history: UserPath | None = Field(None, description="a table of the results so far, if there are any")
     candidates: UserPath | None = Field(
@@ -35,7 +43,7 @@ class Settings(Command):
     minimum_share: float = Field(0.0, ge=0, le=1, description="with counts, the least share that an arm gets")
     repeat: bool | None = Field(None, description="whether a candidate may be tried again")
     planner: Choice | None = Field(None, description="a planner, in place of the one that suits the problem")
-    data: Data = Field(Data.model_validate({}), description="the history's columns")
+    data: Columns = Field(Columns.model_validate({}), description="the history's columns")
 
 
 def run(settings: Settings) -> None:
@@ -45,13 +53,9 @@ def run(settings: Settings) -> None:
     from metabelief.planners.base import planner
     from metabelief.study.campaign import Campaign
 
-    if settings.model is None and settings.data.count:
-        raise ValueError(
-            "with data.count, give a model: click_bandit for clicks, functions for amounts, or your own"
-        )
     chosen = settings.planner
     campaign = Campaign(
-        settings.model or "functions",
+        settings.model,
         settings.history,
         settings.candidates,
         settings.data.model_dump(exclude_none=True),

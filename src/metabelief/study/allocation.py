@@ -19,7 +19,7 @@ _SWEEPS = 8
 _TIED = 1e-4  # in sds; a network's answers for arms that are alike differ by rounding
 
 
-class Standing(NamedTuple):
+class ArmMoments(NamedTuple):
     """All that the rule needs to know of the arms. Fields are [tasks, arms]."""
 
     mean: np.ndarray
@@ -28,7 +28,7 @@ class Standing(NamedTuple):
 
 
 def allocate(
-    arms: BanditArms | Standing,
+    arms: BanditArms | ArmMoments,
     pulls: int,
     *,
     remaining: int,

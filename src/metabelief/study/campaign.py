@@ -5,6 +5,7 @@ import shutil
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,18 +14,23 @@ import numpy as np
 import pandas as pd
 
 from metabelief.core.files import replacing
-from metabelief.core.tabular import Tabular
 from metabelief.logs.encoding import Levels, Number
 from metabelief.logs.layout import Layout
 from metabelief.model.folder import load
-from metabelief.model.model import Model
+from metabelief.study import dates
 from metabelief.study.frames import with_integers
-from metabelief.study.results import table_results
+from metabelief.study.results import Results, Told, table_results
 from metabelief.study.study import Exhausted, Study
+from metabelief.study.surrogates import choice
 from metabelief.study.trials import DONE, FAILED, PENDING
 from metabelief.tables.table import Table, read_table
 
-_RISING_ROWS = 4
+_OUTCOMES = {"successes": choice.RATES, "real": choice.AMOUNTS}
+_CHOSEN = {
+    choice.RATES: "arms with successes",
+    choice.AMOUNTS: "arms with amounts",
+    choice.FUNCTIONS: "a function",
+}
 
 
 class Campaign:
@@ -32,17 +38,22 @@ class Campaign:
 
     def __init__(
         self,
-        model: str,
+        model: str | None,
         history: Path | None,
         candidates: Path | None,
         data: Mapping[str, Any],
         **settings: Any,
     ) -> None:
-        loaded = load(model)
-        self._layout = Layout.of(loaded)
+        model = model or _OUTCOMES.get(data.get("outcome", ""))
+        loaded = load(model) if model else None
+        self._layout = Layout.of(loaded) if loaded else None
         columns = self._columns(data)
-        self.reward, self.count, self.task = (columns.get(key) for key in ("reward", "count", "task"))
+        self.reward, self.count, task = (columns.get(key) for key in ("reward", "count", "task"))
+        self.task: list[str] = [task] if isinstance(task, str) else task or []
+        self.sd, self.period = data.get("sd"), data.get("time")
+        self._cumulative = data.get("cumulative")
         self.inputs: list[str] = columns.get("action") or ([columns["arm"]] if columns.get("arm") else [])
+        self._features = list(self._layout.features.names) if self._layout and self._layout.features else []
         self._labelled = not columns.get("action") and bool(self.inputs)
         guessed = not self.inputs
         offered = None if candidates is None else self._candidates(candidates)
@@ -51,21 +62,34 @@ class Campaign:
                 "give candidates=FILE, a table of the settings to choose from; or, to choose among the arms "
                 "of the history, name their column as data.arm=COLUMN"
             )
-        required = [*self.inputs, *filter(None, [self.reward, self.count])]
+        required = [*self.inputs, *filter(None, [self.reward, self.count, self.sd, self.period])]
         self._header = dict(zip(required, required, strict=True))
         self._table = None
         if history is not None:
             self._table = self._history(history, required, guessed)
             self._header = self._table.header
             self._check_one_task(self._table)
-        if offered is None and (self._layout is None or self._layout.candidates is None):
-            offered = self._arms_of_history(loaded)
+            self.period = self.period or dates.period_column(self._table, [*required, *self.task])
+        elif self.count and not self.period:
+            self.period = self._header["period"] = "period"
         direction = columns.get("direction", "maximize")
+        if offered is None and (self._layout is None or self._layout.candidates is None):
+            offered = self._arms_of_history(bool(loaded and choice.surrogate(loaded, direction).bandit))
         self.study = Study(model=loaded, candidates=offered, direction=direction, **settings)
         if self._table is not None and len(self._table):
-            self.study.tell(
-                table_results(self.study.state.options, self._table, str(self.reward), self.count)
-            )
+            self.study.tell(self._results(self._table))
+
+    def _results(self, table: Table) -> Results:
+        """Sums that name no period are taken to have been appended batch by batch, after those that do."""
+        columns = Told(self.reward, self.count, self.sd, self.period, cumulative=self._cumulative)
+        results = table_results(self.study.state.options, table, columns)
+        assert results.inputs is not None
+        assert results.count is not None
+        blank, period = np.isnan(results.period), results.period.copy()
+        if blank.any() and np.median(results.count) > 1:
+            arm = results.inputs[blank].groupby(self.inputs, observed=True).ngroup().to_numpy()
+            period[blank] = np.fmax.reduce(period, initial=0) + 1 + dates.batches(arm)
+        return replace(results, period=period)
 
     def _columns(self, data: Mapping[str, Any]) -> dict[str, Any]:
         if "path" in data:
@@ -89,8 +113,8 @@ class Campaign:
         return columns
 
     def _candidates(self, path: Path) -> pd.DataFrame:
-        ours = list(filter(None, [self.reward, self.count, self.task]))
-        table = read_table(path, self.inputs, ours)
+        ours = list(filter(None, [self.reward, self.count, self.sd, self.period, *self.task]))
+        table = read_table(path, [*self.inputs, *self._features], ours)
         self.inputs = self.inputs or [name for name in table.columns if name not in ours]
         if not len(table):
             raise ValueError(f"{path} lists no candidates")
@@ -98,7 +122,7 @@ class Campaign:
 
     def _history(self, path: Path, required: list[str], guessed: bool) -> Table:
         try:
-            return read_table(path, required, [self.task] if self.task else [], others=True)
+            return read_table(path, required, [*self.task, *self._features], others=True)
         except ValueError as error:
             if guessed and "has no column" in str(error):
                 advice = "Every column of the candidates is an input, unless data.action=A,B,C names them"
@@ -107,20 +131,16 @@ class Campaign:
 
     def _actions(self, table: Table) -> pd.DataFrame:
         """The distinct actions in a table."""
-        if self._layout and self._layout.encoding:
-            frame = self._layout.encoding.read(table)
+        if self._layout and (self._layout.encoding or self._layout.features):
+            frame = self._layout.read(table)
         elif self._labelled:
             frame = pd.DataFrame({name: table.labels(name) for name in self.inputs})
         else:
             frame = table.frame(self.inputs)
         return with_integers(frame.drop_duplicates())
 
-    def _arms_of_history(self, model: Model) -> pd.DataFrame:
-        if (
-            self._table is None
-            or not len(self._table)
-            or not (self._labelled or isinstance(model.space, Tabular))
-        ):
+    def _arms_of_history(self, bandit: bool) -> pd.DataFrame:
+        if self._table is None or not len(self._table) or not (self._labelled or bandit):
             raise ValueError(
                 f"give candidates=FILE, a table of the actions to choose from, with columns {self.inputs}"
             )
@@ -129,11 +149,10 @@ class Campaign:
         return self._actions(self._table)
 
     def _check_one_task(self, table: Table) -> None:
-        if self.task and self.task in table:
-            tasks = table.labels(self.task, blank=True)
-            named = [name for name in tasks.categories if name]
-            other = np.isin(tasks, named[1:])
-            table.refuse(other, self.task, "is a second task: a history holds the results of one")
+        for column in filter(table.__contains__, self.task):
+            tasks = table.labels(column, blank=True)
+            other = np.isin(tasks, [name for name in tasks.categories if name][1:])
+            table.refuse(other, column, "is a second task: a history holds the results of one")
 
     def describe(self) -> str:
         """What was read, and what is aimed at."""
@@ -145,25 +164,34 @@ class Campaign:
             _extent(name, options.frame[name], options.offered, kind)
             for name, kind in options.encoding.columns.items()
         )
-        unused = [
-            name for name in self._header if name not in (*self.inputs, self.reward, self.count, self.task)
+        used = [
+            *self.inputs,
+            *self._features,
+            self.reward,
+            self.count,
+            self.sd,
+            *self.task,
+            self._periods and self.period,
         ]
+        unused = [name for name in self._header if name not in used]
+        why = f", as these results are of {_CHOSEN[str(study.model)]}" if options.automatic else ""
+        within = (
+            f" Arms are compared within {self._periods:,} periods, from {self.period or 'the order of rows'}."
+        )
         return (
             f"{options.offered.sum():,} candidates: {inputs}."
             + f" Not used: {', '.join(unused)}." * bool(unused)
+            + f"\nModel: {study.model}{why}."
+            + within * (self._periods > 1)
             + "\n"
             f"So far, {self.count or 'trials'}: {done:,} with results, {pending:,} pending, {failed:,} failed{left}.\n"
             f"Aim: {study.direction} {self.reward}; objective={study.objective} ({aim}). Intervals are 90%."
-            + f"\nEvery arm's {self.count} rise row by row. Rows add up: if these are running totals, give "
-            "each row's own instead." * self._rising()
         )
 
-    def _rising(self) -> bool:
-        """Whether the history looks like running totals. A test that is ramped up looks the same."""
-        done = self.study.state.trials.having(DONE)
-        arms = pd.DataFrame({"count": done.count, "value": done.value}).groupby(done.row)
-        steps = arms.diff()[arms["count"].transform("size") >= _RISING_ROWS].dropna()
-        return bool(len(steps) and (steps["count"] > 0).all() and (steps["value"] >= 0).all())
+    @property
+    def _periods(self) -> int:
+        state = self.study.state
+        return len(np.unique(state.trials.period)) if state.options.surrogate.bandit else 0
 
     @cached_property
     def _summary(self) -> pd.DataFrame:
@@ -198,14 +226,12 @@ class Campaign:
             )
         except Exhausted as error:
             rows, note = pd.DataFrame(), f"Nothing more to suggest: {error}."
-        if (
-            self.task
-            and self._table is not None
-            and self.task in self._table
-            and len(self._table)
-            and len(rows)
-        ):
-            rows[self.task] = max(self._table.labels(self.task, blank=True).categories)
+        table = self._table if self._table is not None and len(self._table) else None
+        for column in self.task:
+            if table and column in table:
+                rows[column] = max(table.labels(column, blank=True).categories)
+        if self.period and self.study.state.options.surrogate.bandit:
+            rows[self.period] = dates.next_cell(table.labels(self.period, blank=True)) if table else "1"
         return rows.reindex(columns=list(self._header)).rename(columns=self._header), note
 
     def _split(self, batch: int | None, minimum_share: float) -> tuple[pd.DataFrame, str]:

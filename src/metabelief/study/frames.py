@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_float_dtype, is_numeric_dtype
+from pandas.api.types import infer_dtype, is_float_dtype, is_numeric_dtype
 
 from metabelief.core.limits import check_limit
 from metabelief.study.space import is_number
 from metabelief.tables.table import label
+
+_CELLS = ("string", "categorical", "integer", "floating")  # long lists of these need no look at each row
 
 
 def as_frame(rows: Any, inputs: list[str]) -> pd.DataFrame:
@@ -19,6 +21,13 @@ def as_frame(rows: Any, inputs: list[str]) -> pd.DataFrame:
         return rows.rename(columns=str)
     if isinstance(rows, np.ndarray) and rows.shape[1:] == (len(inputs),):
         return pd.DataFrame(rows, columns=inputs).infer_objects()
+    if (
+        len(inputs) == 1
+        and isinstance(rows, list | np.ndarray | pd.Series | pd.Index)
+        and infer_dtype(rows, skipna=False) in _CELLS
+        and np.ndim(rows[:1]) == 1
+    ):
+        return pd.DataFrame({inputs[0]: np.asarray(rows, object)}).infer_objects()
     if isinstance(rows, dict):
         return pd.DataFrame(rows if all(np.ndim(values) for values in rows.values()) else [rows])
     rows = [rows] if isinstance(rows, str) or not np.iterable(rows) else list(rows)

@@ -37,6 +37,8 @@ def merge(base: State, mine: State, theirs: State) -> State:
     if len(conflicts):
         raise ValueError(f"trial {conflicts[0]} was changed both there and here")
     trials = other.amended(np.flatnonzero(changed), own[:shared][changed]) + own[shared:]
+    if mine.options.amounts:
+        options = replace(options, amounts=True)
     return replace(theirs, options=options, trials=trials).checked()
 
 

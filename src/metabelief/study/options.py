@@ -15,7 +15,9 @@ from metabelief.core.limits import check_limit
 from metabelief.logs.encoding import Encoding, Levels
 from metabelief.study.frames import as_frame, check_size, plain, with_integers
 from metabelief.study.space import SearchSpace
-from metabelief.study.surrogate import Surrogate
+from metabelief.study.surrogates import choice
+from metabelief.study.surrogates.base import Surrogate
+from metabelief.study.trials import Trials
 from metabelief.tables.table import read_table
 
 LISTED_UP_TO = 5_000  # a space with no more points than this is searched as a table
@@ -28,6 +30,8 @@ class Options:
     space: SearchSpace | None
     frame: pd.DataFrame
     offered: np.ndarray  # [rows] flags: which are candidates
+    automatic: bool = False  # whether the study picks its own model
+    amounts: bool = False  # whether results were written as money, and so are no successes
 
     @classmethod
     def of_space(cls, surrogate: Surrogate, space: SearchSpace) -> Self:
@@ -46,9 +50,28 @@ class Options:
         return replace(options, frame=frame[:0], offered=np.zeros(0, bool)) if options.endless else options
 
     @classmethod
-    def of_candidates(cls, surrogate: Surrogate, candidates: Any) -> Self:
-        frame = candidate_frame(surrogate, candidates)
-        return cls(surrogate, None, frame, np.ones(len(frame), bool)).checked()
+    def of_candidates(cls, surrogate: Surrogate | None, candidates: Any, direction: str | None) -> Self:
+        """With no `surrogate`, they take the one that suits the candidates."""
+        if surrogate:
+            frame = candidate_frame(surrogate, candidates)
+        elif candidates is None:
+            raise ValueError("give the candidates to choose from, or a space")
+        else:
+            frame = candidate_frame(None, candidates)
+        offered = np.ones(len(frame), bool)
+        first = surrogate or choice.shipped(
+            choice.fitting_model(frame, offered, Trials.pending([]), False), direction
+        )
+        return cls(first, None, frame, offered, automatic=surrogate is None).checked()
+
+    def fitting(self, done: Trials) -> Self:
+        """These options with the model that suits the results, if the study picks its own."""
+        if not self.automatic:
+            return self
+        name = choice.fitting_model(self.frame, self.offered, done, self.amounts)
+        if name == self.surrogate.model.source:
+            return self
+        return replace(self, surrogate=choice.shipped(name, self.surrogate.direction))
 
     def checked(self) -> Self:
         """Itself, once the model has accepted its rows."""
@@ -68,7 +91,9 @@ class Options:
 
     @cached_property
     def encoding(self) -> Encoding:
-        return self.space.encoding if self.space else self.surrogate.encoding(self.frame)
+        if self.space:
+            return self.space.encoding
+        return Encoding.fit(self.frame) if self.automatic else self.surrogate.encoding(self.frame)
 
     @cached_property
     def start(self) -> tuple[Belief, np.ndarray]:
@@ -115,7 +140,8 @@ class Options:
     def including(self, frame: pd.DataFrame) -> tuple[Self, np.ndarray]:
         """These options with the rows of `frame` among them, and the first row that matches each."""
         points = self.encoding.encode(frame)
-        rows = self.find(points)
+        first, alike = np.unique(_first_alike(points), return_inverse=True)
+        rows = self.find(points[first])[alike]
         new = np.flatnonzero(rows < 0)
         if not len(new):
             return self, rows
@@ -150,23 +176,23 @@ class Options:
 
 
 def _first_alike(points: np.ndarray) -> np.ndarray:
-    rows = np.ascontiguousarray(points + 0.0).view(f"V{8 * points.shape[1]}")  # adding zero turns −0 into 0
-    _, firsts, group = np.unique(rows.ravel(), return_index=True, return_inverse=True)
-    return firsts[group]
+    columns = pd.DataFrame(points + 0.0)  # adding zero turns −0 into 0
+    group = columns.groupby(list(columns), sort=False).ngroup().to_numpy()
+    return np.flatnonzero(np.diff(np.maximum.accumulate(group), prepend=-1))[group]
 
 
-def candidate_frame(surrogate: Surrogate, given: Any, inputs: list[str] | None = None) -> pd.DataFrame:
+def candidate_frame(surrogate: Surrogate | None, given: Any, inputs: list[str] | None = None) -> pd.DataFrame:
     """Candidates from a file, a frame, an array or a list."""
-    layout = surrogate.layout
-    if given is None:
+    layout = surrogate.layout if surrogate else None
+    if surrogate and given is None:
         return plain(with_integers(surrogate.known_candidates()))
     if inputs is None and layout:
         inputs = list(layout.action or [str(layout.arm)])
     if isinstance(given, Path) or (isinstance(given, str) and Path(given).suffix and Path(given).is_file()):
         table = read_table(given, inputs or [], others=True)
         given = table.frame()
-        if layout and layout.encoding:
-            given[inputs] = layout.encoding.read(table)
+        if layout and (layout.encoding or layout.features):
+            given = given.assign(**layout.read(table))
         given = with_integers(given)
     elif isinstance(given, str) and inputs is None:
         raise ValueError(f"no such file: {given}")

@@ -15,6 +15,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    NonNegativeFloat,
     NonNegativeInt,
     PositiveInt,
     ValidationError,
@@ -30,10 +31,11 @@ from metabelief.study.options import Options
 from metabelief.study.results import check_outcomes
 from metabelief.study.space import SearchSpace
 from metabelief.study.state import State
-from metabelief.study.surrogate import Surrogate
+from metabelief.study.surrogates import choice
+from metabelief.study.surrogates.base import Surrogate
 from metabelief.study.trials import STATES, Trials
 
-FORMAT = 1
+FORMAT = 2
 Cell = int | float | str | bool | None
 Whole = Annotated[int, Field(ge=0, le=2**53)]
 
@@ -52,20 +54,20 @@ class ModelRecord(_Part):
         source, relative = surrogate.model.source, None
         if source and Path(source).anchor == path.anchor:
             relative = os.path.relpath(source, path.parent)
-        return cls(source=source, relative=relative, fingerprint=surrogate.fingerprint)
+        return cls(source=source, relative=relative, fingerprint=surrogate.model.fingerprint)
 
     def open(self, path: Path, direction: str) -> Surrogate:
         if self.source in catalog.shipped_models():
-            surrogate = Surrogate(self.source, direction)
-            if surrogate.fingerprint != self.fingerprint:
+            surrogate = choice.surrogate(self.source, direction)
+            if surrogate.model.fingerprint != self.fingerprint:
                 warnings.warn(
                     f"the shipped model {self.source!r} has changed since {path} was saved", stacklevel=4
                 )
             return surrogate
         folders = [path.parent / folder for folder in (self.relative, self.source) if folder]
         for folder in filter(Path.is_dir, folders):
-            surrogate = Surrogate(folder, direction)
-            if surrogate.fingerprint == self.fingerprint:
+            surrogate = choice.surrogate(folder, direction)
+            if surrogate.model.fingerprint == self.fingerprint:
                 return surrogate
         why = f"is no longer in {self.source}" if self.source else "was never saved"
         raise ValueError(f"its model {why}; pass the one to go on with as model=")
@@ -95,17 +97,22 @@ class TrialsRecord(_Part):
     state: list[Literal["pending", "done", "failed"]]
     value: list[float | None]
     count: list[Whole]
+    sd: list[NonNegativeFloat | None]
+    period: list[float | None]
 
 
 class Record(_Part):
     format: int = FORMAT
     model: ModelRecord
+    automatic: bool
+    amounts: bool
     planner: PlannerRecord | None
     direction: Literal["maximize", "minimize"]
     objective: Literal["best", "total"]
     budget: PositiveInt | None
     repeat: bool
     seed: NonNegativeInt
+    period: float | None
     space: dict[str, Any] | None
     rows: dict[str, list[Cell]]
     offered: list[bool]
@@ -130,6 +137,8 @@ class Record(_Part):
         options, trials = state.options, state.trials
         return cls(
             model=ModelRecord.of(options.surrogate, path),
+            automatic=options.automatic,
+            amounts=options.amounts,
             planner=PlannerRecord.of(planner) if planner else None,
             direction=options.surrogate.direction,  # type: ignore[arg-type]
             space=options.space.to_json() if options.space else None,
@@ -140,18 +149,27 @@ class Record(_Part):
                 state=np.array(STATES)[trials.state].tolist(),
                 value=_cells(pd.Series(trials.value)),
                 count=trials.count.tolist(),
+                sd=_cells(pd.Series(trials.sd)),
+                period=_cells(pd.Series(trials.period)),
             ),
             **settings,
         )
 
     def state(self, path: Path, model: str | Path | Model | None) -> State:
         surrogate = (
-            self.model.open(path, self.direction) if model is None else Surrogate(model, self.direction)
+            self.model.open(path, self.direction)
+            if model is None
+            else choice.surrogate(model, self.direction)
         )
         space = None if self.space is None else SearchSpace.from_json(self.space)
         frame = pd.DataFrame(self.rows, dtype=object)
         options = Options(
-            surrogate, space, space.check(frame) if space else plain(frame), np.array(self.offered, bool)
+            surrogate,
+            space,
+            space.check(frame) if space else plain(frame),
+            np.array(self.offered, bool),
+            self.automatic and model is None,
+            self.amounts,
         )
         saved = self.trials
         trials = Trials(
@@ -159,6 +177,8 @@ class Record(_Part):
             np.array([STATES.index(state) for state in saved.state], np.int64),
             np.array(saved.value, np.float64),
             np.array(saved.count, np.int64),
+            np.array(saved.sd, np.float64),
+            np.array(saved.period, np.float64),
         )
         check_outcomes(options, trials.value, trials.count)
         return State(options.checked() if len(frame) or not options.endless else options, trials).checked()
@@ -172,10 +192,18 @@ def _cells(values: pd.Series) -> list[Any]:
     return values.astype(object).where(values.notna(), None).tolist()
 
 
+def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
+    """It had no periods and no sds, and its study keeps the model that it names."""
+    trials = content.get("trials")
+    if isinstance(trials, dict) and isinstance(trials.get("row"), list):
+        trials |= dict.fromkeys(("sd", "period"), [None] * len(trials["row"]))
+    return content | {"format": FORMAT, "automatic": False, "amounts": False, "period": None}
+
+
 def read(path: Path) -> Record:
     content = read_versioned(path, "study file", FORMAT)
     try:
-        return Record.model_validate(content)
+        return Record.model_validate(_from_format_1(content) if content["format"] == 1 else content)
     except ValidationError as error:
         first = error.errors()[0]
         raise ValueError(

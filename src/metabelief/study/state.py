@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 
 from metabelief.beliefs.base import Belief
-from metabelief.core.features import Features
 from metabelief.study.options import Options
 from metabelief.study.results import Results, check_outcomes
 from metabelief.study.space import SearchSpace
+from metabelief.study.surrogates import choice
 from metabelief.study.trials import DONE, FAILED, PENDING, STATES, Trials
 
 _LEVELS = 2**22
@@ -32,16 +32,7 @@ class State:
     def belief(self) -> Belief:
         """Built from the trials alone, so that a study that is loaded has the very same one."""
         belief, done = self.options.start[0], self.trials.having(DONE)
-        if not len(done):
-            return belief
-        gain = self.options.surrogate.gain(done.value, done.count)
-        return belief.update(action=self.actions[done.row], reward=gain, count=done.count)
-
-    @property
-    def scale_free(self) -> bool:
-        """Whether the model ignores the outcome's origin and unit."""
-        space = self.options.start[0].space
-        return not self.options.surrogate.layout and isinstance(space, Features) and space.scale_free
+        return self.options.surrogate.posterior(belief, self.actions, done) if len(done) else belief
 
     @cached_property
     def guide(self) -> Belief:
@@ -51,7 +42,7 @@ class State:
         A change of units then leaves no rounding errors, which could tip a near tie in the search.
         """
         belief, done, surrogate = self.options.start[0], self.trials.having(DONE), self.options.surrogate
-        if not len(done) or not self.scale_free:
+        if not len(done) or not surrogate.scale_free:
             return self.belief
         gain = surrogate.gain(done.value, done.count) / done.count
         level = np.round((gain - gain.min()) / (np.ptp(gain) or 1) * _LEVELS) / _LEVELS
@@ -70,18 +61,22 @@ class State:
         twin = self.options.twin
         return np.isin(twin, twin[failed]) & ~np.isin(twin, twin[done])
 
-    def told(self, results: Results) -> Self:
-        """The state after `results`, once the model has accepted them."""
+    def told(self, results: Results, period: float = np.nan) -> Self:
+        """The state after `results`, once the model has accepted them. New trials default to `period`."""
         options, count = self.options, results.count
+        if results.amounts and options.automatic and not options.amounts:
+            options = replace(options, amounts=True)
         if results.inputs is not None:
             options, rows = options.including(
                 options.space.check(results.inputs) if options.space else results.inputs
             )
             count = np.ones(len(rows), np.int64) if count is None else count
-            told = Trials(rows, results.state, results.value, count)
+            told = results.trials(rows, count)
             if results.listed is not None:
                 told = told[~self._unchanged(told, results.listed, options.twin)]
             trials = self.trials.settled(told, options.twin)
+            added = trials.period[len(self.trials) :]
+            added[np.isnan(added)] = period
         else:
             assert results.ids is not None
             asked = self.trials[self._open(results.ids)]
@@ -93,7 +88,7 @@ class State:
                         "really tried, tell its params, and cancel the trial if it was never run"
                     )
             count = asked.count if count is None else count
-            trials = self.trials.amended(results.ids, Trials(asked.row, results.state, results.value, count))
+            trials = self.trials.amended(results.ids, results.trials(asked.row, count))
         check_outcomes(options, results.value, count)
         return replace(self, options=options, trials=trials).checked()
 
@@ -112,7 +107,11 @@ class State:
         """The same trials, with the same ids, in another space that holds them all."""
         if self.options.space is None or set(space.inputs) != set(self.options.space.inputs):
             raise ValueError("a study over a space can change its ranges and choices, but keeps its inputs")
-        options = Options.of_space(self.options.surrogate, space)
+        old = self.options
+        surrogate = (
+            choice.shipped(choice.FUNCTIONS, old.surrogate.direction) if old.automatic else old.surrogate
+        )
+        options = replace(Options.of_space(surrogate, space), automatic=old.automatic, amounts=old.amounts)
         if not len(self.trials):
             return replace(self, options=options)
         # A cancelled trial only keeps its id, so any point will do for it.
@@ -127,7 +126,9 @@ class State:
 
     def reopened(self, ids: np.ndarray) -> Self:
         trials = self.trials[self._known(ids)]
-        return replace(self, trials=self.trials.amended(ids, Trials.pending(trials.row, trials.count)))
+        return replace(
+            self, trials=self.trials.amended(ids, Trials.pending(trials.row, trials.count))
+        ).checked()
 
     def cancelled(self, ids: np.ndarray) -> Self:
         """A trial that is withdrawn keeps its id, and is pending with no pulls."""
@@ -135,8 +136,11 @@ class State:
         return replace(self, trials=self.trials.amended(ids, Trials.pending(rows, 0)))
 
     def checked(self) -> Self:
-        _ = self.belief  # the belief refuses what its model cannot take, such as too many observations
-        return self
+        """Itself, with the model that suits it, once that has accepted its results."""
+        options = self.options.fitting(self.trials.having(DONE))
+        state = self if options is self.options else replace(self, options=options)
+        _ = state.belief  # the belief refuses what its model cannot take, such as too many observations
+        return state
 
     def _known(self, ids: np.ndarray) -> np.ndarray:
         unknown = (ids < 0) | (ids >= len(self.trials))

@@ -20,15 +20,15 @@ from metabelief.study import estimates, record
 from metabelief.study.frames import as_frame
 from metabelief.study.merge import merge
 from metabelief.study.options import Options
-from metabelief.study.results import Results, read_results
+from metabelief.study.results import Results, Told, read_results
 from metabelief.study.space import SearchSpace
 from metabelief.study.state import State
 from metabelief.study.suggestions import Request
-from metabelief.study.surrogate import Surrogate
+from metabelief.study.surrogates import choice
 from metabelief.study.trials import PENDING, STATES, Trial, Trials
 
 _OPEN_ENDED = 10  # with no budget, plan as if the study were a tenth done
-_SETTINGS = ("objective", "budget", "repeat", "seed")  # saved as they are
+_SETTINGS = ("objective", "budget", "repeat", "seed", "period")  # saved as they are
 
 
 def lasting_seed(seed: int | None) -> int:
@@ -46,7 +46,8 @@ class Study:
     Args:
         space: each input's name, and its `Real`, `Integer` or list of choices.
         candidates: a DataFrame, a file, an array or a list of arms. A model trained on logs has its own.
-        model: a shipped model's name, a folder or a Model.
+        model: a shipped model's name, a folder or a Model. With none, the study takes the shipped one that
+            suits its candidates and results, and `model` names it.
         direction: "maximize" or "minimize". A model trained on logs stores it; a bandit's model maximises.
         objective: "best" looks for the best action; "total" earns as much as it can on the way.
         budget: all pulls, those that are made, pending or failed included.
@@ -59,7 +60,7 @@ class Study:
         *,
         space: dict[str, Any] | None = None,
         candidates: Any = None,
-        model: str | Path | Model = "functions",
+        model: str | Path | Model | None = None,
         direction: Literal["maximize", "minimize"] | None = None,
         objective: Literal["best", "total"] = "best",
         budget: int | None = None,
@@ -71,14 +72,18 @@ class Study:
             raise ValueError("give a space or candidates, not both")
         if objective not in ("best", "total"):
             raise ValueError(f"objective must be 'best' or 'total'; got {objective!r}")
-        surrogate = Surrogate(model, direction)
+        surrogate = None if model is None else choice.surrogate(model, direction)
         self.objective, self.budget, self.seed = objective, budget, lasting_seed(seed)
         self.planner = None if planner is None else planners.planner(planner)
-        self.repeat = surrogate.bandit or objective == "total" if repeat is None else bool(repeat)
         if space is None:
-            options = Options.of_candidates(surrogate, candidates)
+            options = Options.of_candidates(surrogate, candidates, direction)
         else:
-            options = Options.of_space(surrogate, SearchSpace(space))
+            options = Options.of_space(
+                surrogate or choice.shipped(choice.FUNCTIONS, direction), SearchSpace(space)
+            )
+            options = replace(options, automatic=surrogate is None)
+        self.repeat = options.surrogate.bandit or objective == "total" if repeat is None else bool(repeat)
+        self.period: float | None = None  # that of the last `allocate`, to which new trials belong
         self.state = State(options, Trials.pending([]))
         self._saved: dict[Path, record.Record] = {}  # what each file held when last loaded or saved
         self._renumbered: set[int] = set()  # ids that a merge gave to other trials
@@ -109,6 +114,11 @@ class Study:
         return self.state.options.surrogate.direction
 
     @property
+    def model(self) -> str | None:
+        """The model in use: a shipped one's name, a folder, or None for one that was never saved."""
+        return self.state.options.surrogate.model.source
+
+    @property
     def belief(self) -> Belief:
         """The posterior, over the model's own actions and over gains, which are always to be maximised."""
         return self.state.belief
@@ -136,21 +146,32 @@ class Study:
         if len(rows) < n:
             warnings.warn(f"only {len(rows)} of the {n} trials asked for are left to suggest", stacklevel=2)
         first = len(self.state.trials)
-        self.state = State(options, self.state.trials + Trials.pending(rows, count))
+        self.state = State(options, self.state.trials + Trials.pending(rows, count, self._period))
         places = [None] * len(rows) if options.space else (options.offered.cumsum() - 1)[rows].tolist()
         made = zip(options.params(rows), places, strict=True)
         return [Trial(first + index, params, place, count) for index, (params, place) in enumerate(made)]
 
     @synchronized
     def allocate(self, pulls: int, *, minimum_share: float = 0.0, allowed: Any = None) -> pd.Series:
-        """How to split the next `pulls` between the candidates, in their order. It records nothing."""
+        """How to split the next `pulls` between the candidates, in their order.
+
+        It records no trial, but starts a period: the results told until the next call are compared with each other.
+        """
         if self.state.options.endless:
             raise ValueError("allocate splits pulls between candidates; over a continuous space, use ask")
         request = self._request(whole("pulls", pulls), allowed, "allocate")
         if pulls > request.remaining:
             raise Exhausted(f"{pulls:,} pulls are more than the {request.remaining:,} left of the budget")
         options = self.state.options
-        return pd.Series(request.split(pulls, minimum_share)[options.offered], options.labels(), name="pulls")
+        split = pd.Series(
+            request.split(pulls, minimum_share)[options.offered], options.labels(), name="pulls"
+        )
+        self.period = self.state.trials.latest_period + 1
+        return split
+
+    @property
+    def _period(self) -> float:
+        return np.nan if self.period is None else self.period
 
     def _request(self, pulls: int, allowed: Any, call: str) -> Request:
         state, spent = self.state, self.spent
@@ -189,7 +210,16 @@ class Study:
 
     @synchronized
     def tell(
-        self, trials: Any, value: Any = None, *, count: Any = None, failed: Any = False, pending: Any = False
+        self,
+        trials: Any,
+        value: Any = None,
+        *,
+        count: Any = None,
+        sd: Any = None,
+        period: Any = None,
+        failed: Any = False,
+        pending: Any = False,
+        cumulative: bool | None = None,
     ) -> None:
         """Record results, in any order. Either all of them are recorded or none is.
 
@@ -197,12 +227,17 @@ class Study:
             trials: a Trial, its id, a dict of params or an arm's label; a list of any of these; or a DataFrame.
             value: the result of each; with `count`, the sum over that many pulls. For a DataFrame, `value` and
                 `count` may name its columns, in which a blank is pending and `failed` is failed.
+            sd: with `count`, the standard deviation of those pulls, or its column.
+            period: a date or a number, or their column. Arms are compared within periods. By default it is a
+                table's column of dates, or else that of the last `allocate`.
             failed: it gave no result, and later suggestions keep away from it.
             pending: it is under way, though this study did not suggest it.
+            cumulative: whether a table holds running totals. One that looks so is refused unless this says.
         """
         if not isinstance(trials, Results):
-            trials = read_results(self.state.options, trials, value, count, failed, pending)
-        self.state = self.state.told(trials)
+            told = Told(value, count, sd, period, failed, pending, cumulative)
+            trials = read_results(self.state.options, trials, told, self.state.trials.latest_period)
+        self.state = self.state.told(trials, self._period)
 
     @synchronized
     def reopen(self, trial: Trial | int) -> None:
@@ -241,11 +276,14 @@ class Study:
 
     @synchronized
     def trials(self) -> pd.DataFrame:
-        """Every trial, by id: its params, `value`, `count` and `state`."""
+        """Every trial, by id: its params, `value`, `count` and `state`, and any `sd` and `period`."""
         trials = self.state.trials
         inputs = self.state.options.frame.iloc[trials.row].reset_index(drop=True)
         results = pd.DataFrame(
             {"value": trials.value, "count": trials.count, "state": np.array(STATES)[trials.state]}
+        )
+        results = results.join(
+            pd.DataFrame({"sd": trials.sd, "period": trials.period}).dropna(axis=1, how="all")
         )
         return _beside(inputs, results).rename_axis("id")[(trials.count > 0) | (trials.state != PENDING)]
 
@@ -275,7 +313,8 @@ class Study:
             theirs = record.read(path)
         except ValueError as error:
             raise ValueError(f"{error}. Save elsewhere, or pass overwrite=True") from None
-        base, model = self._saved.get(path), self.state.options.surrogate.model
+        base, options = self._saved.get(path), self.state.options
+        model = None if options.automatic else options.surrogate.model
         if theirs == base or (base is None and (not theirs.trials.row or theirs in self._saved.values())):
             return self.state, settings
         try:
@@ -313,9 +352,8 @@ class Study:
         return study
 
     def __repr__(self) -> str:
-        return (
-            f"Study({self.direction}, objective={self.objective!r}, spent={self.spent}, budget={self.budget})"
-        )
+        settings = (f"{name}={getattr(self, name)!r}" for name in ("model", "objective", "spent", "budget"))
+        return f"Study({self.direction}, {', '.join(settings)})"
 
 
 def _beside(inputs: pd.DataFrame, ours: pd.DataFrame) -> pd.DataFrame:

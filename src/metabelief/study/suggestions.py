@@ -1,7 +1,7 @@
 """One request for trials, or for a split of traffic, put to the planner that fits the study's belief."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import torch
@@ -10,11 +10,9 @@ from metabelief.beliefs.features import FeatureBelief
 from metabelief.beliefs.tabular import TabularBelief
 from metabelief.core.limits import LIMITS
 from metabelief.core.problem import Problem
-from metabelief.core.rules import Rules
 from metabelief.planners.base import Planner, planner
-from metabelief.planners.finite.arms import BanditArms
 from metabelief.planners.points import choose, propose
-from metabelief.study.allocation import Standing, allocate
+from metabelief.study.allocation import allocate
 from metabelief.study.options import Options
 from metabelief.study.state import State
 from metabelief.study.trials import DONE, PENDING
@@ -47,9 +45,10 @@ class Request:
 
     def split(self, n: int, minimum_share: float = 0.0, count: int = 1) -> np.ndarray:
         """[rows] how many of `n` blocks, each of `count` pulls, go to each."""
-        standing, split = self._standing(), np.zeros(len(self.open), np.int64)
+        state, split = self.state, np.zeros(len(self.open), np.int64)
+        arms = state.options.surrogate.moments(state.belief, state.actions[self.open])
         split[self.open] = allocate(
-            standing._replace(noise=standing.noise / count),
+            arms._replace(noise=arms.noise / count),
             n,
             remaining=self.remaining // count,
             objective=self.objective,
@@ -59,35 +58,21 @@ class Request:
         )[0]
         return split
 
-    def _standing(self) -> Standing:
-        belief, actions = self.state.belief, self.state.actions[self.open]
-        if isinstance(belief, FeatureBelief):
-            value, outcome = belief.value(action=actions), belief.predict(action=actions).reward
-            parts = (value.mean, value.variance, outcome.variance - value.variance)
-            return Standing(*(part.numpy()[None] for part in parts))
-        assert isinstance(belief, TabularBelief)
-        arms = BanditArms(belief, Rules.of(Problem(horizon=1, allowed=self._arms(self.open)), belief.space))
-        order = np.searchsorted(arms.open, actions)
-        return Standing(arms.mixture_mean[:, order], arms.own_variance[:, order], arms.noise[:, order])
-
-    def _arms(self, rows: np.ndarray) -> np.ndarray:
-        """Flags on rows, as flags on the belief's arms, of which there may be more."""
-        belief = self.state.belief
-        assert isinstance(belief, TabularBelief)
-        return np.isin(np.arange(belief.space.actions), self.state.actions[rows])
-
     def _in_turn(self, n: int, count: int) -> np.ndarray:
         """Ask a bandit planner `n` times. Whatever is pending gets an outcome drawn from the belief."""
-        belief, actions, left, rows = self.state.belief, self.state.actions, self.open.copy(), []
-        assert isinstance(belief, TabularBelief)
+        belief, actions, left, rows = (
+            cast(TabularBelief, self.state.belief),
+            self.state.actions,
+            self.open,
+            [],
+        )
         rule, waiting = self.planner or planner("auto"), self.state.pulls(PENDING)
         for step in range(n):
             if waiting.any():
                 belief = _imagine(belief, actions[waiting > 0], waiting[waiting > 0], self.rng)
             horizon = min(self.remaining // count - step, LIMITS["horizon"])
-            problem = Problem(
-                horizon=horizon, objective=self.objective, block=count, allowed=self._arms(left)
-            )
+            allowed = np.isin(np.arange(belief.space.actions), actions[left])
+            problem = Problem(horizon=horizon, objective=self.objective, block=count, allowed=allowed)
             chosen = actions == rule.start(problem, seed=self.rng).act(belief)
             rows.append(chosen.argmax())
             waiting, left = count * chosen, left if self.repeat else left & ~chosen
@@ -108,17 +93,26 @@ class Request:
         }
 
     def _choose(self, state: State, rows: np.ndarray, n: int, count: int) -> np.ndarray:
-        assert isinstance(state.guide, FeatureBelief)
-        return choose(self.planner, state.guide, state.actions[rows], n, **self._context(state, count))
+        return choose(
+            self.planner,
+            cast(FeatureBelief, state.guide),
+            state.actions[rows],
+            n,
+            **self._context(state, count),
+        )
 
     def _from_space(self, n: int, count: int) -> tuple[Options, np.ndarray]:
         state, space = self.state, self.state.options.space
         assert space is not None
-        assert isinstance(state.guide, FeatureBelief)
         if state.options.surrogate.unit_free:
             avoid = None if self.repeat else state.actions
             points = propose(
-                self.planner, state.guide, n, snap=space.snap, avoid=avoid, **self._context(state, count)
+                self.planner,
+                cast(FeatureBelief, state.guide),
+                n,
+                snap=space.snap,
+                avoid=avoid,
+                **self._context(state, count),
             )
             return state.options.including(space.decode(points))
         pooled, rows = state.options.including(space.decode(self._sample(n)))

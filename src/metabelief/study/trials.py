@@ -1,7 +1,7 @@
 """The record of what was tried and what came of it."""
 
 from collections import defaultdict, deque
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -28,11 +28,14 @@ class Trials:
     state: np.ndarray
     value: np.ndarray  # summed over `count` pulls; NaN unless done
     count: np.ndarray
+    sd: np.ndarray  # of the pulls that `value` sums; NaN unless it was told
+    period: np.ndarray  # trials of one period share a level; NaN for those before any period
 
     @classmethod
-    def pending(cls, row: Any, count: Any = 1) -> Self:
-        row = np.asarray(row, np.int64)
-        return cls(row, np.full(len(row), PENDING), np.full(len(row), np.nan), np.full(len(row), count))
+    def pending(cls, row: Any, count: Any = 1, period: Any = np.nan) -> Self:
+        row, blank = np.asarray(row, np.int64), np.full(len(row), np.nan)
+        state = np.full(len(row), PENDING)
+        return cls(row, state, blank, np.full(len(row), count), blank, np.full(len(row), period, float))
 
     def __len__(self) -> int:
         return len(self.row)
@@ -53,8 +56,13 @@ class Trials:
         """[rows] how often each was pulled."""
         return np.bincount(self.row, self.count, rows).astype(np.int64)
 
+    @property
+    def latest_period(self) -> float:
+        return float(np.fmax.reduce(self.period, initial=0))
+
     def amended(self, ids: np.ndarray, told: Self) -> Self:
-        """A copy in which `told` takes the place of the trials at `ids`."""
+        """A copy in which `told` takes the place of the trials at `ids`, whose periods stay unless it has others."""
+        told = replace(told, period=np.where(np.isnan(told.period), self.period[ids], told.period))
         columns = [column.copy() for column in self._columns()]
         for column, new in zip(columns, told._columns(), strict=True):
             column[ids] = new
@@ -88,6 +96,5 @@ class Trials:
                 if not left[queue[0]]:
                     finished = queue.popleft()
                     ids[index] = finished if ids[index] < 0 else ids[index]
-        told = type(self)(rows, told.state, told.value, told.count)
-        before = type(self)(self.row, self.state, self.value, left)
+        told, before = replace(told, row=rows), replace(self, count=left)
         return before.amended(ids[ids >= 0], told[ids >= 0]) + told[(ids < 0) & (told.count > 0)]

@@ -1,0 +1,100 @@
+"""A model as a study uses it: a table's rows become actions, and outcomes become gains to maximise."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+import pandas as pd
+
+from metabelief.beliefs.base import Belief
+from metabelief.logs.encoding import Encoding
+from metabelief.logs.layout import Layout
+from metabelief.model.model import Model
+from metabelief.study.allocation import ArmMoments
+from metabelief.study.trials import Trials
+
+
+class Means(Protocol):
+    """The posterior of some actions' mean gains."""
+
+    mean: np.ndarray  # [actions]
+    contenders: int  # the most actions that `draws` takes at once
+
+    def quantiles(self, chances: np.ndarray) -> np.ndarray:
+        """[chances, actions]"""
+
+    def draws(self, places: np.ndarray) -> np.ndarray:
+        """[worlds, places] joint draws at these positions among the actions."""
+
+
+class Surrogate(ABC):
+    """All that a study asks of a model and its beliefs. The model may have been trained on a prior or on logs."""
+
+    bandit: ClassVar[bool]  # whether it takes candidates as separate arms, with no features
+    successes = False  # whether an outcome is a number of successes
+    scale_free = False  # whether it takes the outcome's unit from the results
+    unit_free = False  # whether it takes any inputs, each scaled to its range
+
+    def __init__(self, model: Model, direction: str | None) -> None:
+        self.model, self.layout = model, Layout.of(model)
+        if direction not in (None, "maximize", "minimize"):
+            raise ValueError(f"direction must be 'maximize' or 'minimize'; got {direction!r}")
+        if self.layout:
+            if direction not in (None, self.layout.direction):
+                raise ValueError(
+                    f"the model was trained to {self.layout.direction}, so it cannot {direction}"
+                )
+            direction, self.successes = self.layout.direction, self.layout.binary
+        if direction is None and not self.bandit:
+            raise ValueError("direction is required: 'maximize' or 'minimize'")
+        self.direction = direction or "maximize"
+        self._sign = 1 if self.direction == "maximize" else -1
+
+    def known_candidates(self) -> pd.DataFrame:
+        """The actions that the model itself knows of."""
+        if self.layout and self.layout.candidates is not None:
+            return self.layout.candidates
+        raise ValueError("give the candidates to choose from" + ("" if self.bandit else ", or a space"))
+
+    def encoding(self, frame: pd.DataFrame) -> Encoding:
+        """The columns of `frame` that tell one action from another, and how."""
+        if self.layout and self.layout.encoding:
+            return self.layout.encoding.declaring(frame)
+        return self._encoding(frame)
+
+    def start(self, frame: pd.DataFrame, encoding: Encoding, points: np.ndarray) -> tuple[Belief, np.ndarray]:
+        """The belief before any result, and each row's action: an arm's id, or a point."""
+        if self.layout:
+            return self.layout.start(self.model, frame)[:2]
+        return self._start(frame, encoding, points)
+
+    def posterior(self, prior: Belief, actions: np.ndarray, done: Trials) -> Belief:
+        """The belief after trials with results, whose rows index `actions`."""
+        return prior.update(
+            action=actions[done.row], reward=self.gain(done.value, done.count), count=done.count
+        )
+
+    def gain(self, outcome: np.ndarray, count: np.ndarray) -> np.ndarray:
+        return self.layout.gain(outcome, count) if self.layout else self._sign * outcome
+
+    def value(self, gain: Any) -> np.ndarray:
+        """A mean gain in the user's terms."""
+        return self.layout.value(np.asarray(gain)) if self.layout else self._sign * np.asarray(gain)
+
+    @abstractmethod
+    def means(self, belief: Any, actions: np.ndarray, rng: np.random.Generator) -> Means:
+        """What one of this model's beliefs says of these actions' mean gains."""
+
+    @abstractmethod
+    def moments(self, belief: Any, actions: np.ndarray) -> ArmMoments:
+        """The same, as `allocate` takes it."""
+
+    @abstractmethod
+    def _encoding(self, frame: pd.DataFrame) -> Encoding:
+        """`encoding`, where no log has fixed it."""
+
+    @abstractmethod
+    def _start(
+        self, frame: pd.DataFrame, encoding: Encoding, points: np.ndarray
+    ) -> tuple[Belief, np.ndarray]:
+        """`start`, for a model of a prior."""
