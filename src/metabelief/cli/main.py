@@ -3,11 +3,10 @@
 import inspect
 import os
 import sys
-from importlib import import_module
 from importlib.metadata import version
 from io import TextIOWrapper
-from types import ModuleType
 
+from metabelief.cli import command_named
 from metabelief.core.catalog import check_name
 
 COMMANDS = ("list", "generate", "train", "compare", "plan", "suggest")
@@ -60,10 +59,6 @@ def run(arguments: list[str]) -> None:
 
             check_out(settings)
         command.run(settings)
-
-
-def command_named(name: str) -> ModuleType:
-    return import_module(f"metabelief.cli.{name}")
 
 
 def _overview() -> str:

@@ -11,8 +11,8 @@ import yaml
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
 
+from metabelief.cli import command_named
 from metabelief.cli.arguments import CONFIGS, alternatives, translate, validate
-from metabelief.cli.main import command_named
 from metabelief.cli.output import check_out, show
 from metabelief.core.processes import run_in_processes
 

@@ -4,23 +4,20 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 
 from metabelief.beliefs.base import Belief
 from metabelief.beliefs.particles.belief import ParticleBelief
 from metabelief.beliefs.particles.features import FeatureParticles
 from metabelief.beliefs.particles.finite import Cloud, FiniteParticles
 from metabelief.core.arrays import whole
-from metabelief.core.history import Step
 from metabelief.core.limits import LIMITS, check_limit
 from metabelief.core.seeds import Seed, generator
 from metabelief.core.tabular import Tabular
-from metabelief.core.worlds import Worlds
 from metabelief.priors.base import Prior, Tasks, take
 from metabelief.priors.base import prior as named
 from metabelief.priors.features import FeaturePrior
 from metabelief.priors.simulators.base import simulators
-from metabelief.priors.tabular import TabularPrior
+from metabelief.priors.tabular import TabularPrior, enumerated_worlds
 from metabelief.priors.worlds import PriorWorlds
 
 _DEFAULT = 8192
@@ -64,31 +61,6 @@ def particle_belief(
     if isinstance(source, FeaturePrior):
         return _over_features(source, drawn, tasks, rng)
     return ParticleBelief.over(simulators(source, drawn), tasks)
-
-
-def enumerated_worlds(worlds: PriorWorlds) -> Worlds:
-    """[worlds] the tables of a prior with finitely many outcomes, from its likelihood of each."""
-    space = worlds.space
-    reward, next_state = torch.broadcast_tensors(
-        space.payoff[..., None] + space.values, space.successor[..., None]
-    )
-    action = torch.arange(space.actions).view(-1, 1, 1).expand_as(reward[0]).flatten()
-    each = [
-        worlds.log_prob(
-            torch.tensor(state),
-            action,
-            Step(reward[state].flatten(), next_state[state].flatten().clamp(min=0), 0),
-        )
-        for state in range(space.states)
-    ]
-    joint = torch.stack(each, 1).exp().view(-1, *reward.shape) * (next_state >= 0)
-    total = joint.sum((-2, -1))[..., None]
-    if not torch.allclose(total, torch.ones_like(total), atol=1e-4):
-        raise ValueError(
-            f"{worlds.prior.name}.log_likelihood: the chances of an input's outcomes must sum to 1, "
-            f"but sum to {total.flatten()[(total - 1).abs().argmax()]:.4g}"
-        )
-    return Worlds(space, joint.sum(-1) / total, joint.sum(-2) / total)
 
 
 def _over_features(prior: FeaturePrior, drawn: Tasks, tasks: int | None, rng: np.random.Generator) -> Belief:

@@ -3,12 +3,14 @@
 from abc import abstractmethod
 
 import numpy as np
+import torch
 
 from metabelief.core.history import Step
 from metabelief.core.seeds import choose
 from metabelief.core.tabular import Tabular
 from metabelief.core.worlds import Worlds
 from metabelief.priors.base import Prior, Tasks, calling, count
+from metabelief.priors.worlds import PriorWorlds
 
 
 class TabularPrior(Prior):
@@ -65,3 +67,28 @@ def step_worlds(
         (state, action, transition),
     )
     return reward + space.payoff.numpy()[taken], space.successor.numpy()[taken]
+
+
+def enumerated_worlds(worlds: PriorWorlds) -> Worlds:
+    """[worlds] the tables of a prior with finitely many outcomes, from its likelihood of each."""
+    space = worlds.space
+    reward, next_state = torch.broadcast_tensors(
+        space.payoff[..., None] + space.values, space.successor[..., None]
+    )
+    action = torch.arange(space.actions).view(-1, 1, 1).expand_as(reward[0]).flatten()
+    each = [
+        worlds.log_prob(
+            torch.tensor(state),
+            action,
+            Step(reward[state].flatten(), next_state[state].flatten().clamp(min=0), 0),
+        )
+        for state in range(space.states)
+    ]
+    joint = torch.stack(each, 1).exp().view(-1, *reward.shape) * (next_state >= 0)
+    total = joint.sum((-2, -1))[..., None]
+    if not torch.allclose(total, torch.ones_like(total), atol=1e-4):
+        raise ValueError(
+            f"{worlds.prior.name}.log_likelihood: the chances of an input's outcomes must sum to 1, "
+            f"but sum to {total.flatten()[(total - 1).abs().argmax()]:.4g}"
+        )
+    return Worlds(space, joint.sum(-1) / total, joint.sum(-2) / total)

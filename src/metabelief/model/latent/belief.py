@@ -6,7 +6,8 @@ particles are lost, which happens ever more rarely: about once each time that th
 
 import hashlib
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any, Self
+from pathlib import Path
+from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
@@ -20,14 +21,14 @@ from metabelief.core.limits import check_limit
 from metabelief.core.once import once
 from metabelief.core.seeds import generator
 from metabelief.core.space import Space
-from metabelief.model.decoder import DecodedWorlds
+from metabelief.model.decoder import DecodedWorlds, Decoder
 from metabelief.model.format import fingerprint
+from metabelief.model.latent.codes import Codes
+from metabelief.model.latent.drift import Drift
 from metabelief.model.latent.inference import Likelihood, Particles, effective, infer, systematic
 from metabelief.model.latent.normals import Normals
-from metabelief.model.latent.proposer import WINDOW
-
-if TYPE_CHECKING:
-    from metabelief.model.latent.network import LatentNetwork
+from metabelief.model.latent.proposer import WINDOW, Proposer
+from metabelief.model.latent.temper import Temper
 
 _SHORT = 16  # past this many rows the particles are halved, and again past twice as many
 _TOGETHER = 16  # tasks that are refreshed at a time
@@ -43,9 +44,30 @@ _RAREST = 4.5  # the score of a parameter past which a task counts as outside th
 _PREDICTIONS, _FEWEST = 2**19, 64
 
 
+class LatentModel(Protocol):
+    """What a belief reads of a `LatentNetwork`."""
+
+    codes: Codes
+    decoder: Decoder
+    proposer: Proposer
+    drift: Drift | None
+    temper: Temper
+    starts: Tensor
+    factors: int
+    particles: int
+    proposes: bool
+    folders: tuple[Path, ...]
+
+    @property
+    def prior(self) -> Normals: ...
+    @property
+    def uninformative(self) -> list[str]: ...
+    def state_dict(self) -> Any: ...
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class LatentBelief(WorldsBelief):
-    network: "LatentNetwork"
+    network: LatentModel
     space: Space
     tasks: int | None
     history: History  # where tasks drift, only its last rows
@@ -56,7 +78,7 @@ class LatentBelief(WorldsBelief):
     steps: int = 0  # rows absorbed, padding included
 
     @classmethod
-    def start(cls, network: "LatentNetwork", tasks: int | None) -> Self:
+    def start(cls, network: LatentModel, tasks: int | None) -> Self:
         size, space, draws, factors = (
             batch_size(tasks),
             network.decoder.space,

@@ -12,7 +12,7 @@ from metabelief.beliefs.particles.finite import Cloud, FiniteParticles
 from metabelief.core.tabular import Tabular
 from metabelief.exact.quadrature import grid, midpoints
 from metabelief.priors.base import Prior
-from metabelief.priors.particles import enumerated_worlds
+from metabelief.priors.tabular import enumerated_worlds
 from metabelief.priors.worlds import PriorWorlds
 
 _KEEP, _REPLACE = 0, 1
