@@ -13,6 +13,14 @@ ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
+# A tutorial's commands take minutes, so they run at a token size.
+TOKEN_SIZES = {
+    r"minutes=[\d.]+": "steps=2",
+    r"tasks=\d+": "tasks=2",
+    "planner=auto": "planner=thompson horizon=2",
+}
+
+
 def blocks(page):
     return re.findall(
         r"^```(python|console)( \S+)?\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE
@@ -24,6 +32,8 @@ def test_examples_run(page, cli, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "data_gen", tmp_path / "data_gen")
     names = {"__name__": "__main__"}
     for language, file, text in blocks(page):
+        for full, token in TOKEN_SIZES.items() if page.parent.name == "tutorials" else ():
+            text = re.sub(full, token, text)
         if file:  # a block headed "python mine.py" is a file for later commands
             Path(file.strip()).write_text(text, "utf-8")
         elif language == "python":

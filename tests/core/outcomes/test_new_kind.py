@@ -37,7 +37,9 @@ def model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("batteries")
     small = {"width": 16, "depth": 1, "decoder_width": 16, "decoder_depth": 1, "particles": 128}
     mb.check_prior(Batteries())
-    mb.train(Batteries(), network_settings=small, steps=200, batch_size=16, lr=2e-2, out=folder, progress=False)
+    mb.train(
+        Batteries(), network_settings=small, steps=200, batch_size=16, lr=2e-2, out=folder, progress=False
+    )
     return mb.load(folder)
 
 
