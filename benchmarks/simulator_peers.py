@@ -46,7 +46,7 @@ class Table:
         return squashed(self.inputs(torch.cat([state, action], -1)))
 
     def y(self, state, reached):
-        return self.outputs((reached - self.keeps * state[..., self.columns]))
+        return self.outputs(reached - self.keeps * state[..., self.columns])
 
     def xy(self, rows):
         return self.x(rows.state, rows.action), self.y(rows.state, rows.next_state[..., self.columns])

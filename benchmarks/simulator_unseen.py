@@ -28,7 +28,7 @@ class Ecosystem(Noisy):
     """Four species' log abundances. Each responds to all four, with saturation, and to one treatment: 20 unknowns."""
 
     space = mb.Space(state=box(*[np.inf] * 4), action=box(1), terminated=False)
-    rules, informative = {"horizon": 50}, {"next_state": (0, 1, 2, 3)}  # noqa: RUF012
+    rules, informative = {"horizon": 50}, {"next_state": (0, 1, 2, 3)}
     noise, noise_dimensions, column_sd = 0.15, 4, np.array([0.3, 0.3, 0.3, 0.3, 0.5])
 
     def sample_tasks(self, n, rng):
@@ -54,7 +54,7 @@ class Chain(Noisy):
     """Five pendulums joined by springs, with motors at the ends. Their stiffness and their mass are unknown."""
 
     space = mb.Space(state=box(*[np.inf] * 10), action=box(2, 2), terminated=False)
-    rules, informative = {"horizon": 100}, {"next_state": tuple(range(10))}  # noqa: RUF012
+    rules, informative = {"horizon": 100}, {"next_state": tuple(range(10))}
     noise, noise_dimensions = 0.05, 10
 
     def at(self, quantiles):

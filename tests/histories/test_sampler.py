@@ -76,3 +76,15 @@ def test_generated_rewards_are_the_problems_known_ones():
         frame["reward"].tolist()
         == np.asarray(mb.prior("flat_mdp").problem().rewards)[frame["state"], frame["action"]].tolist()
     )
+
+
+def test_generated_vector_states_chain_and_follow_the_simulator():
+    frame = mb.generate("signpost", tasks=40, horizon=30)
+    states, reached = (
+        frame[[f"{name}_{axis}" for axis in (0, 1)]].to_numpy() for name in ("state", "next_state")
+    )
+    assert np.allclose(reached, (states + 0.1 * frame[["action_0", "action_1"]].to_numpy()).clip(-1, 1))
+    starts = ((frame.step == 0) | (frame.terminated.shift() == 1)).to_numpy()
+    assert frame.terminated.any()
+    assert (states[starts] == 0).all()
+    assert (states[~starts] == np.roll(reached, 1, 0)[~starts]).all()

@@ -31,6 +31,7 @@ class Features(Space):
 
     kind: ClassVar[str] = "features"
     default_network: ClassVar[str] = "features"
+    described: ClassVar[str] = "a function of feature vectors"
 
     if TYPE_CHECKING:
         action: ClassVar[Vector]  # type: ignore[misc]

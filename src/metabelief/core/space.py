@@ -3,7 +3,7 @@
 import pkgutil
 from abc import ABCMeta
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 import torch
@@ -23,6 +23,7 @@ from metabelief.core.parts import Ids, Part, as_part
 from metabelief.core.problem import Problem
 from metabelief.core.stored import restored
 
+Form = TypeVar("Form", bound="Space")
 Rewards = Sequence[float] | Literal["real"] | Outcome | None
 # The ways to build a space, by the names that model folders give them.
 _KINDS = {
@@ -59,6 +60,7 @@ class Space(metaclass=_FiniteAsTables):
 
     kind: ClassVar[str] = "parts"
     default_network: ClassVar[str] = "latent"
+    described: ClassVar[str] = "a simulator"  # in messages
 
     state: Part
     action: Part
@@ -177,6 +179,19 @@ class Space(metaclass=_FiniteAsTables):
         nothing, state = torch.zeros(tasks, 0, dtype=torch.float64), self.state.zeros(tasks, 0)
         next_state = nothing.long() if self.next_state is None else state
         return History(state, self.action.zeros(tasks, 0), nothing, next_state, nothing)
+
+    def require(self, form: type[Form], user: str) -> Form:
+        """This space, for a `user` that serves only those built in one way."""
+        if not isinstance(self, form):
+            raise ValueError(
+                f"{user} is for {form.described}, and this is {self.described}, "
+                f"which network={self.default_network} serves"
+            )
+        return self
+
+    def playable(self, problem: Problem) -> np.ndarray | None:
+        """[states, actions] flags on the inputs at which an agent may act, where they can be listed."""
+        return None
 
     def resized(self, **sizes: Any) -> Self:
         """The same space with other sizes, such as `actions=5`, where one model can serve both."""

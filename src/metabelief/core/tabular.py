@@ -44,6 +44,7 @@ class Tabular(Space):
 
     kind: ClassVar[str] = "tabular"
     default_network: ClassVar[str] = "tabular"
+    described: ClassVar[str] = "a bandit or a finite MDP"
     independent_outcomes: ClassVar[bool] = True
 
     actions: int

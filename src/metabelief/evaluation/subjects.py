@@ -6,7 +6,6 @@ from metabelief.model.folder import load
 from metabelief.model.model import Model
 from metabelief.priors import base
 from metabelief.priors.particles import particle_belief
-from metabelief.priors.tabular import TabularPrior
 
 _SIZES = ("states", "actions", "inputs", "levels", "classes")
 _FREEDOMS = ("exchangeable", "max_inputs", "max_classes", "scale_free")  # what else a model could serve
@@ -29,7 +28,7 @@ def check_fits(belief: Belief, prior: base.Prior, name: str = "the belief") -> N
     """Refuse a belief whose inputs or outcomes are not the prior's."""
     if belief.space.kind != prior.space.kind:
         raise ValueError(
-            f"{name} reads {belief.space.kind} inputs, but {prior.name} has {prior.space.kind} ones"
+            f"{name} is for {belief.space.described}, but {prior.name} is {prior.space.described}"
         )
     served, wanted = belief.space.to_json(), prior.space.to_json()
     differing = [key for key in wanted if key not in _FREEDOMS and wanted[key] != served[key]]
@@ -76,7 +75,7 @@ def starting_belief(
         try:
             kind, found = "learned", learned_belief(model, prior) if model else _shipped_belief(prior, device)
         except _NotShipped:
-            if kind or not (prior.has_exact_belief or isinstance(prior, TabularPrior)):
+            if kind or not (prior.has_exact_belief or prior.overrides("log_likelihood")):
                 raise
     kind = kind or ("exact" if prior.has_exact_belief else "particles")
     if particles is not None and kind != "particles":

@@ -10,7 +10,7 @@ from metabelief.core.tabular import Tabular
 from metabelief.core.worlds import Worlds
 from metabelief.histories.behaviours import Behaviours
 from metabelief.priors.base import Prior, take
-from metabelief.priors.tabular import TabularPrior, step_worlds
+from metabelief.priors.tabular import step_worlds
 
 _ROUNDS = (1 / 64, 3 / 64, 12 / 64, 48 / 64)  # a long history adapts this many times, by these shares
 
@@ -19,12 +19,10 @@ class Sampler:
     """Draws `size` tasks once; every history that it then gives is of those tasks."""
 
     def __init__(self, prior: Prior, size: int, rng: np.random.Generator) -> None:
-        space = prior.space
-        if not isinstance(space, Tabular):
-            raise ValueError(f"{prior.name} has continuous inputs, but this needs a bandit or an MDP")
+        space = prior.space.require(Tabular, "pooling a history")
         self.prior, self.space, self.size, self.rng = prior, space, size, rng
         self.tasks = prior.sample_tasks(size, rng)
-        self.worlds = prior.worlds(self.tasks) if isinstance(prior, TabularPrior) else None
+        self.worlds = prior.stated_worlds(self.tasks)
         self.rules = prior.problem()
         self.allowed = space.playable(self.rules)  # [states, actions]
         self.playable = self.allowed.ravel()  # [inputs]

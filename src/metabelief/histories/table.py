@@ -6,59 +6,85 @@ import numpy as np
 import pandas as pd
 
 from metabelief.core.arrays import whole
+from metabelief.core.history import History
 from metabelief.core.limits import check_limit
 from metabelief.core.rules import Rules
 from metabelief.core.seeds import Seed, generator
+from metabelief.core.space import Space
 from metabelief.core.tabular import Tabular
 from metabelief.histories.behaviours import BEHAVIOURS, Behaviours
 from metabelief.histories.features import simulate
 from metabelief.histories.sampler import Sampler
+from metabelief.histories.trajectories import sample_trajectories
 from metabelief.priors import base
+from metabelief.priors.base import Prior
 from metabelief.priors.check import check_contract
+from metabelief.priors.features import FeaturePrior
 
-_CHUNK = 2_000_000  # table entries of the tasks simulated at once
+_CHUNK = 2_000_000  # numbers that describe the tasks simulated at once
+
+Columns = dict[str, np.ndarray]  # each [tasks, steps, *part]
 
 
 def generate(
-    prior: str | base.Prior, *, tasks: int, horizon: int, behaviour: str = "mixed", seed: Seed = 0
+    prior: str | Prior, *, tasks: int, horizon: int, behaviour: str = "mixed", seed: Seed = 0
 ) -> pd.DataFrame:
-    """One row a step. A bandit has no state columns; continuous inputs get one column a feature."""
+    """One row a step. What a space lacks has no column, and a vector has one for each coordinate."""
     prior, rng = base.prior(prior), generator(seed)
     check_limit("generated rows", whole("tasks", tasks) * whole("horizon", horizon))
     check_contract(prior)
-    space = prior.space
-    chunk = max(1, _CHUNK // (space.inputs * space.branching if isinstance(space, Tabular) else horizon**2))
-    parts = [
-        _columns(prior, min(chunk, tasks - at), horizon, behaviour, rng) for at in range(0, tasks, chunk)
-    ]
+    play = (
+        _finite
+        if isinstance(prior.space, Tabular)
+        else _points
+        if isinstance(prior, FeaturePrior)
+        else _paths
+    )
+    if behaviour != "mixed" and play is not _finite:
+        raise ValueError("with continuous inputs, behaviour must be mixed")
+    chunk = max(1, _CHUNK // (horizon**2 if play is _points else prior.space.entries))
+    parts = [play(prior, min(chunk, tasks - at), horizon, behaviour, rng) for at in range(0, tasks, chunk)]
     task, step = np.divmod(np.arange(tasks * horizon), horizon)
-    columns = {name: np.concatenate([part[name].ravel() for part in parts]) for name in parts[0]}
-    frame = pd.DataFrame({"task": task, "step": step, **columns}, copy=False)
-    if "behaviour" in frame:
-        frame["behaviour"] = pd.Categorical.from_codes(columns["behaviour"], pd.Index(BEHAVIOURS))
-    return frame
+    columns: dict[str, Any] = {"task": task, "step": step}
+    for name in parts[0]:
+        values = np.concatenate([part[name] for part in parts]).reshape(tasks * horizon, -1).T
+        columns |= {f"{name}_{place}" if len(values) > 1 else name: each for place, each in enumerate(values)}
+    if "behaviour" in columns:
+        columns["behaviour"] = pd.Categorical.from_codes(columns["behaviour"], pd.Index(BEHAVIOURS))
+    return pd.DataFrame(columns, copy=False)
 
 
-def _columns(
-    prior: base.Prior, tasks: int, horizon: int, behaviour: str, rng: np.random.Generator
-) -> dict[str, Any]:
-    space = prior.space
-    if not isinstance(space, Tabular):
-        if behaviour != "mixed":
-            raise ValueError("with continuous inputs, behaviour must be mixed")
-        history = simulate(prior, tasks, horizon, rng)
-        inputs = {"context": history.state.numpy(), "action": history.action.numpy()}
-        columns = {
-            f"{name}_{column}" if rows.shape[-1] > 1 else name: rows[..., column]
-            for name, rows in inputs.items()
-            for column in range(rows.shape[-1])
-        }
-        return columns | {"reward": history.reward.numpy()}
+def _columns(space: Space, rows: History) -> Columns:
+    named = {
+        "context" if space.contextual else "state": None if space.state.absent else rows.state,
+        "action": rows.action,
+        "reward": rows.reward,
+        "next_state": None if space.next_state is None else rows.next_state,
+        "terminated": rows.terminated.long() if space.terminated else None,
+    }
+    return {name: column.numpy() for name, column in named.items() if column is not None}
+
+
+def _paths(prior: Prior, tasks: int, horizon: int, behaviour: str, rng: np.random.Generator) -> Columns:
+    rows, problem = sample_trajectories(prior, tasks, horizon, rng, anywhere=False).rows, prior.problem()
+    columns = _columns(prior.space, rows)
+    if problem.rewards is not None:
+        steps = (part.flatten(0, 1).numpy() for part in (rows.state, rows.action, rows.next_state))
+        columns["reward"] = problem.known_reward(*steps).reshape(tasks, horizon)
+    elif prior.space.reward is None:
+        del columns["reward"]
+    return columns
+
+
+def _points(prior: Prior, tasks: int, horizon: int, behaviour: str, rng: np.random.Generator) -> Columns:
+    return _columns(prior.space, simulate(prior, tasks, horizon, rng))
+
+
+def _finite(prior: Prior, tasks: int, horizon: int, behaviour: str, rng: np.random.Generator) -> Columns:
+    space = prior.space.require(Tabular, "a named behaviour")
     behaviours = Behaviours(behaviour, tasks, space.inputs, rng)
     history = Sampler(prior, tasks, rng).trajectories(horizon, behaviours)
-    names = ("action", "reward") if space.states == 1 else ("state", "action", "reward", "next_state")
-    columns = {name: getattr(history, name).numpy() for name in names}
-    rules = Rules.of(prior.problem(), space)
+    columns, rules = _columns(space, history), Rules.of(prior.problem(), space)
     if not rules.unknown_share:  # the problem's known rewards replace the prior's
         row, transition = history.state * space.actions + history.action, space.split(history)[0]
         columns["reward"] = rules.payoff[row.numpy(), transition.numpy()]

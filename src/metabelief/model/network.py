@@ -126,8 +126,4 @@ class Network(nn.Module):
 
 def tabular(space: Space, network: str) -> Tabular:
     """`space`, for a network that reads only finite inputs."""
-    if not isinstance(space, Tabular):
-        raise ValueError(
-            f"network={network} is for bandits and MDPs; continuous inputs need network=features"
-        )
-    return space
+    return space.require(Tabular, f"network={network}")

@@ -15,6 +15,7 @@ from metabelief.core.history import Step
 from metabelief.core.outcomes.category import Flag
 from metabelief.core.problem import Problem
 from metabelief.core.space import Space
+from metabelief.core.worlds import Worlds
 
 Tasks = Any  # an array, or a dict of arrays, whose first axis is the task
 
@@ -68,6 +69,10 @@ class Prior(ABC):
     ) -> np.ndarray:
         """The log-probability of one outcome for each task. Only particles and exact beliefs need it."""
         raise ValueError(f"{self.name} has no likelihood")
+
+    def stated_worlds(self, tasks: Tasks) -> Worlds | None:
+        """[tasks] the distribution of every finite input's outcome, where the prior states it."""
+        return None
 
     def check_likelihood(self, tasks: Tasks, rng: np.random.Generator) -> None:
         """Refuse a likelihood that is not well formed, where a subclass states one in place of `step`."""

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, cast
 
 import numpy as np
 from pydantic import Field
@@ -178,9 +178,7 @@ def _row_prior(rows: str, states: int, actions: int, rewards: list[float] | None
 
 
 def _tabular(name: str, **settings: Any) -> TabularPrior:
-    made = prior(name, **settings)
-    assert isinstance(made, TabularPrior)
-    return made
+    return cast(TabularPrior, prior(name, **settings))
 
 
 def domain(name: str | Domain, /, **settings: Any) -> Domain:

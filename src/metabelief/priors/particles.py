@@ -17,7 +17,7 @@ from metabelief.priors.base import Prior, Tasks, take
 from metabelief.priors.base import prior as named
 from metabelief.priors.features import FeaturePrior
 from metabelief.priors.simulators.base import simulators
-from metabelief.priors.tabular import TabularPrior, enumerated_worlds
+from metabelief.priors.tabular import enumerated_worlds
 from metabelief.priors.worlds import PriorWorlds
 
 _DEFAULT = 8192
@@ -48,14 +48,12 @@ def particle_belief(
             f"{source.name} drifts, and particles stay fixed: use a learned belief, or an exact one"
         )
     space = source.space
-    if isinstance(space, Tabular) and (isinstance(source, TabularPrior) or not space.real):
+    if isinstance(space, Tabular) and (source.overrides("stated_worlds") or not space.real):
         entries = space.inputs * space.branching * len(space.values)
         particles = particles or max(min(_DEFAULT, LIMITS["table entries"] // (2 * entries)), 1)
         check_limit("world entries", 3 * particles * entries, "Use fewer particles.")
         cloud = PriorWorlds.of(source, source.sample_tasks(particles, rng))
-        tables = (
-            source.worlds(cloud.table.tasks) if isinstance(source, TabularPrior) else enumerated_worlds(cloud)
-        )
+        tables = source.stated_worlds(cloud.table.tasks) or enumerated_worlds(cloud)
         return FiniteParticles.start(Cloud(cloud, tables), tasks)
     drawn = source.sample_tasks(particles or _DEFAULT, rng)
     if isinstance(source, FeaturePrior):

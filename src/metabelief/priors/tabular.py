@@ -27,6 +27,9 @@ class TabularPrior(Prior):
     def worlds(self, tasks: Tasks) -> Worlds:
         """[tasks] the distribution of every input's outcome; build it with `Worlds.of`."""
 
+    def stated_worlds(self, tasks: Tasks) -> Worlds:
+        return self.worlds(tasks)
+
     def step(
         self, tasks: Tasks, state: np.ndarray, action: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:

@@ -31,7 +31,7 @@ class FiniteEnvironment(Environment):
         entries = self.space.inputs * (self.space.branching + len(self.space.values))
         self.group = max(_FEWEST, _GROUP_ENTRIES // (entries * belief.mixture.log_weight.shape[1]))
         self._scored = self.rules._replace(discount=float(problem.scored_with))
-        self.estimated = not isinstance(prior, TabularPrior)
+        self.estimated = not prior.overrides("stated_worlds")
         self._first, self._q, self._earned = 0, np.empty((0, 0)), np.zeros(size)
         # With drift, only a bandit whose means are stated has an oracle: it takes each step's best arm.
         self._has_oracle = not self._drifts or (self.space.states == 1 and not self.estimated)

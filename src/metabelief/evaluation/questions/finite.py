@@ -20,7 +20,6 @@ from metabelief.evaluation.questions.base import FUTURES, JOINT_STEPS, Defaults,
 from metabelief.histories.behaviours import BEHAVIOURS, Behaviours
 from metabelief.histories.sampler import Sampler, draw_block
 from metabelief.priors.base import Prior
-from metabelief.priors.tabular import TabularPrior
 
 _LENGTHS = (0, 1, 3, 10, 25, 100, 1_000, 100_000, 10_000_000)
 _LONGEST_WALK = 256  # longer histories are drawn in blocks
@@ -62,7 +61,7 @@ class FiniteQuestions(Questions):
         elif context := model.card["network"]["settings"].get("context"):
             longest = max(0, min(longest, context - JOINT_STEPS))
         elif pooled:
-            longest = 10**9 if isinstance(prior, TabularPrior) else _LONGEST_STEPPED
+            longest = 10**9 if prior.overrides("stated_worlds") else _LONGEST_STEPPED
         lengths = tuple(
             n for n in _LENGTHS if n <= min(longest, _LONGEST_FIT if reference == "particles" else longest)
         )

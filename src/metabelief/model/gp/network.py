@@ -67,8 +67,7 @@ class FeatureNetwork(Network):
         shortcut: bool = False,
     ) -> None:
         super().__init__()
-        if not isinstance(space, Features):
-            raise ValueError("this network is for feature vectors, and the prior is tabular")
+        space = space.require(Features, "network=features")
         self.space, self.plain, self.shortcut = space, plain, shortcut
         self.batches = PointBatches(rows, targets, adaptive, contamination=strays)
         named = space.max_inputs is None  # whether each input has a fixed meaning
@@ -119,7 +118,7 @@ class FeatureNetwork(Network):
         return losses[0].mean().lerp(losses[1].mean(), _VALUE_SHARE)
 
     def belief(self, space: Space, tasks: int | None) -> Belief:
-        assert isinstance(space, Features)
+        space = space.require(Features, "network=features")
         return EnsembleBelief(self.encode, space, tasks, space.empty_history(batch_size(tasks)))
 
     def encode(self, space: Features, history: History) -> Ensemble:

@@ -48,10 +48,7 @@ class RecallNetwork(Network):
         self, space: Space, *, width: PositiveInt = 64, heads: PositiveInt = 3, components: PositiveInt = 4
     ) -> None:
         super().__init__()
-        if not isinstance(space, Features):
-            raise ValueError(
-                "network=recall is for logs of real rewards whose actions are given as data.action"
-            )
+        space = space.require(Features, "network=recall")
         self.memory, self.hyperparameters = Memory(space.levels), Hyperparameters(heads, space.inputs)
         self.batches = RecallBatches(self._recalled)
         self.recallable: Tensor | None = None  # [past] if only some tasks are to be remembered
@@ -185,7 +182,7 @@ class RecallNetwork(Network):
             return -(density + _TAIL * censored).mean() + _NOISE_LOSS * (noise_error**2 + 1).sqrt().mean()
 
     def belief(self, space: Space, tasks: int | None) -> RecallBelief:
-        assert isinstance(space, Features)
+        space = space.require(Features, "network=recall")
         if [bool(level) for level in space.levels] != [bool(level) for level in self.memory.levels]:
             raise ValueError(f"this model was trained on inputs with levels {list(self.memory.levels)}")
         return RecallBelief(self, space, tasks, space.empty_history(batch_size(tasks)))
