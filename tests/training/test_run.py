@@ -50,7 +50,7 @@ def test_training_never_asks_for_an_exact_belief(monkeypatch):
 def test_a_run_broken_in_mid_step_resumes_to_the_same_weights(tmp_path, monkeypatch):
     mb.train("hierarchical_bandit", steps=40, out=tmp_path / "whole", **SMALL)
     monkeypatch.setattr(module, "_SAVE_EVERY", 0)
-    step, calls = torch.optim.Muon.step, []
+    step, calls = module.Muon.step, []
 
     def interrupted(self):
         calls.append(1)
@@ -58,7 +58,7 @@ def test_a_run_broken_in_mid_step_resumes_to_the_same_weights(tmp_path, monkeypa
             raise KeyboardInterrupt
         step(self)
 
-    monkeypatch.setattr(torch.optim.Muon, "step", interrupted)
+    monkeypatch.setattr(module.Muon, "step", interrupted)
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
             mb.train("hierarchical_bandit", steps=40, out=tmp_path / "broken", **SMALL)
