@@ -54,7 +54,7 @@ class PriorEnv(gym.Env[Any, Any]):
 
     def _restart(self) -> None:
         drawn = self.prior.overrides("reset") or self._space.state.shape
-        self._state = (
+        self._state: Any = (
             self.prior.start(self._task, self.np_random)[0] if drawn else np.int64(self.problem.start)
         )
 

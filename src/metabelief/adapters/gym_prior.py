@@ -162,7 +162,7 @@ class _Parameter:
     """A choice among numbers is kept as its number, and any other choice as one flag for each option."""
 
     def __init__(self, name: str, given: Any) -> None:
-        self._given = list(given) if isinstance(given, range | np.ndarray) else given
+        self._given: Any = list(given) if isinstance(given, range | np.ndarray) else given
         self.options = self._given if isinstance(self._given, list) else []
         self._numeric = isinstance(self._given, Sequence) and all(isinstance(x, Real) for x in self._given)
         ranged = (

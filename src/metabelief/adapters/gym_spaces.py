@@ -101,7 +101,7 @@ def _finite(space: spaces.Space[Any]) -> bool:
 
 
 def _continuous(space: spaces.Space[Any]) -> bool:
-    return all(isinstance(leaf, spaces.Box) and leaf.dtype.kind == "f" for leaf in _leaves(space))  # type: ignore[union-attr]
+    return all(isinstance(leaf, spaces.Box) and leaf.dtype.kind == "f" for leaf in _leaves(space))
 
 
 def gym_space(part: Part) -> spaces.Space[Any]:

@@ -108,7 +108,7 @@ class Sampler(optuna.samplers.BaseSampler):
         )
         if rows:
             pending = np.array(running)
-            failed = ~np.isfinite(values) & ~pending
+            failed = ~np.isfinite(np.array(values)) & ~pending
             ours.tell(pd.DataFrame(rows, dtype=object), np.array(values), failed=failed, pending=pending)
         with suppress(Exhausted):  # Optuna has no way to stop, so the trial is then drawn at random
             # Earlier trials may be choosing at this moment, in other processes: the first points are left to them.

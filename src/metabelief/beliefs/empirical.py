@@ -9,7 +9,6 @@ from torch import Tensor
 from torch.distributions import Distribution, constraints
 
 from metabelief.core.outcomes.distributions import Finite
-from metabelief.core.univariate import Univariate
 
 _SAME = 1e-6  # values this close are one value, as they would be in float32
 
@@ -75,6 +74,3 @@ class Empirical(Finite):
 
     def log_prob(self, value: Any) -> Tensor:
         return self._vector.log_prob(torch.as_tensor(value, dtype=torch.float64)[..., None])
-
-    def entropy(self) -> Tensor:
-        return Univariate.entropy(self)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -65,7 +66,7 @@ class PriorWorlds(Simulators):
         return replace(self, index=self.index[index])
 
     def draw(self, state: Tensor, action: Tensor, rng: np.random.Generator) -> Step:
-        reward, next_state, ended = self._rowwise(lambda *rows: self.prior.advance(*rows, rng), state, action)
+        reward, next_state, ended = self._rowwise(partial(self.prior.advance, rng=rng), state, action)
         return Step(reward, next_state, ended.double())
 
     def mean(self, state: Tensor, action: Tensor) -> Step:

@@ -51,7 +51,7 @@ class FeatureParticles(FeatureBelief, ParticleBelief):
         return mean.unflatten(0, particle.shape), noise.unflatten(0, particle.shape)
 
     def absorb(self, history: History) -> Self:
-        after = super().absorb(history)  # type: ignore[safe-super]
+        after = super().absorb(history)
         after.history = self.history.extend(history)
         return after
 
@@ -90,6 +90,6 @@ class FeatureParticles(FeatureBelief, ParticleBelief):
         return self._at(drawn, state, action)[0]
 
     def _select(self, index: Tensor, tasks: int | None) -> Self:
-        chosen = super()._select(index, tasks)  # type: ignore[safe-super]
+        chosen = super()._select(index, tasks)
         chosen.history = self.history[index]
         return chosen

@@ -1,0 +1,69 @@
+"""Models inside a program that has its own torch settings."""
+
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import metabelief as mb
+from metabelief.core import catalog
+
+SAVED = sorted(card.parent for card in (Path(__file__).parents[1] / "saved").glob("*/*/model.json"))
+
+
+@contextmanager
+def float64_by_default():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def answers(make):
+    """What a belief predicts after a path of its own imagining, and then draws."""
+    belief, rng = make(), np.random.default_rng(0)
+    space = belief.space
+    state, action = space.state.zeros(1, 3), torch.from_numpy(space.action.sample((1, 3), rng))
+    rows = belief.imagine(state, action, rng)
+    after = belief.absorb(rows)
+    return torch.cat([rows.reward, after.imagine(state, action, rng).reward, after.summary(state[:, 0])], -1)
+
+
+@pytest.mark.parametrize("name", [*catalog.shipped_models(), *SAVED], ids=lambda name: Path(name).name)
+def test_a_model_ignores_the_default_dtype_and_leaves_the_random_state(name):
+    before = torch.get_rng_state()
+    usual = answers(lambda: mb.load(name).belief())
+    with float64_by_default():
+        found = answers(lambda: mb.load(name).belief())
+        assert torch.get_default_dtype() == torch.float64
+    torch.testing.assert_close(found, usual, rtol=1e-3, atol=1e-4)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_a_study_and_a_learner_work_under_float64():
+    def chosen():
+        study = mb.Study(space={"x": mb.Real(0, 1), "kind": ["a", "b"]}, direction="maximize", seed=0)
+        for _ in range(3):
+            [trial] = study.ask()
+            study.tell(trial, np.sin(5 * trial.params["x"]))
+        learner = mb.ActiveLearner(np.random.default_rng(0).normal(size=(30, 3)), classes=[0, 1], seed=0)
+        learner.tell([0, 1], [0, 1])
+        return trial.params["x"], *learner.ask(1)
+
+    usual, before = chosen(), torch.get_rng_state()
+    with float64_by_default():
+        assert chosen() == pytest.approx(usual, abs=0.02)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_a_device_may_be_an_object():
+    assert mb.load("bernoulli_bandit", device=torch.device("cpu")).network.device.type == "cpu"
+
+
+@pytest.mark.parametrize("device", ["gpu", "meta", "mps", "cuda:99", torch.device("cuda:99"), None])
+def test_an_unknown_or_unfit_device_is_refused(device):
+    with pytest.raises(ValueError, match="device"):
+        mb.load("bernoulli_bandit", device=device)
