@@ -1,5 +1,6 @@
 """Models inside a program that has its own torch settings."""
 
+import ast
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -67,3 +68,26 @@ def test_a_device_may_be_an_object():
 def test_an_unknown_or_unfit_device_is_refused(device):
     with pytest.raises(ValueError, match="device"):
         mb.load("bernoulli_bandit", device=device)
+
+
+def test_the_sequence_model_trains_and_predicts_under_float64():
+    with float64_by_default():
+        model = mb.train("signpost", network="causal", steps=1, batch_size=4, progress=False)
+        found = answers(model.belief)
+    torch.testing.assert_close(found, answers(model.belief), rtol=1e-3, atol=1e-4)
+
+
+def test_no_constant_takes_the_dtype_that_is_the_default_on_import():
+    factories = {"tensor", "zeros", "ones", "full", "eye", "linspace", "logspace"}
+
+    def untyped(node):
+        if isinstance(node, ast.Attribute) and node.attr in ("float", "double"):
+            return
+        if isinstance(node, ast.Call) and ast.unparse(node.func).removeprefix("torch.") in factories:
+            yield from [node.lineno] * ("dtype" not in {keyword.arg for keyword in node.keywords})
+        for child in () if isinstance(node, ast.FunctionDef | ast.Lambda) else ast.iter_child_nodes(node):
+            yield from untyped(child)
+
+    sources = {file: file.read_text("utf-8") for file in Path(mb.__file__).parent.rglob("*.py")}
+    trees = {file: ast.parse(text) for file, text in sources.items() if "torch." in text}
+    assert [f"{file}:{line}" for file, tree in trees.items() for line in untyped(tree)] == []

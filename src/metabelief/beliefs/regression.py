@@ -163,7 +163,9 @@ class RegressionBelief(Belief):
     def weighted_worlds(self, worlds: int, rng: np.random.Generator) -> tuple[Simulators, Tensor]:
         """The same members after every update, so that a planner can keep to one (Lu and Van Roy, 2017)."""
         count = min(worlds, _MEMBERS)
-        return self._ensemble[:, :count], torch.full((self.size, count), -math.log(count))
+        return self._ensemble[:, :count], torch.full(
+            (self.size, count), -math.log(count), dtype=torch.float32
+        )
 
     def imagine(self, state: Tensor, action: Tensor, rng: np.random.Generator) -> History:
         outcome = self._draw(state.shape[1], rng).draw(state[:, :, None], action[:, :, None], rng)
@@ -223,7 +225,14 @@ def _fit(space: Space, bases: tuple[Basis, Basis], rows: History) -> Fit:
     weight[0] += level
     reached = (rows.next_state.float() - centre[: space.state.width]) / unit[: space.state.width]
     ending, ending_covariance = _classify(_ending_features(bases[1], reached).double(), rows.terminated)
-    mean = centre[None], unit[None], weight, (noise.sqrt() * sd)[None], ending[:, None], torch.zeros(_CODE)
+    mean = (
+        centre[None],
+        unit[None],
+        weight,
+        (noise.sqrt() * sd)[None],
+        ending[:, None],
+        torch.zeros(_CODE, dtype=torch.float32),
+    )
     roots = _root(covariance) * sd[:, None, None], _root(ending_covariance)
     return Fit(Parameters(*(part.float() for part in mean)), roots[0].float(), roots[1].float())
 

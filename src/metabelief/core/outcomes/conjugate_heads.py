@@ -12,7 +12,10 @@ COUNT_FEATURES = 8
 
 
 def count_features(count: Tensor) -> Tensor:
-    count, scales = count[..., None], torch.logspace(-0.3, 5, COUNT_FEATURES - 1, device=count.device)
+    count, scales = (
+        count[..., None],
+        torch.logspace(-0.3, 5, COUNT_FEATURES - 1, device=count.device, dtype=torch.float32),
+    )
     return torch.cat([count / (count + scales), count.log1p() / 8], -1)
 
 

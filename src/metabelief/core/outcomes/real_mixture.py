@@ -15,7 +15,7 @@ _LOG_ROOT_2PI = math.log(2 * math.pi) / 2
 _LEAST = -60.0  # log-weights stop here, short of the subnormal floats on which a CPU crawls
 _UNUSED = -5000.0  # an atom whose logit is below this is padding
 _BANDWIDTHS = torch.tensor(
-    [0, 0.01, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 1]
+    [0, 0.01, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 1], dtype=torch.float32
 )  # squared
 _OVERLAP = 60  # worlds whose predictions should overlap at a typical outcome
 
@@ -164,7 +164,7 @@ class RealMixture(Distribution):
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
         shape = (*sample_shape, *self.loc.shape[:-1])
-        return self.quantile(torch.rand(shape), torch.randn(shape))
+        return self.quantile(torch.rand(shape, dtype=torch.float32), torch.randn(shape, dtype=torch.float32))
 
     def _at_atom(self, value: Tensor) -> Tensor:
         """Equal, or equal but for having been through float32."""
@@ -218,5 +218,5 @@ def smoothed(worlds: RealMixture, log_weight: Tensor) -> Predictive:
 
 def _unrolled(coupling: Tensor) -> Tensor:
     """(I − coupling)⁻¹, which takes independent noises to residuals."""
-    identity = torch.eye(coupling.shape[-1])
+    identity = torch.eye(coupling.shape[-1], dtype=torch.float32)
     return torch.linalg.solve_triangular(identity - coupling, identity, upper=False, unitriangular=True)

@@ -20,8 +20,8 @@ from metabelief.model.layers import Block
 # Logarithms: of a lengthscale, then of the sd of each term of the kernel and of the noise, and of the warp's bend.
 _START = torch.tensor([-1.2, -0.3, -2.5, -1.5, -0.7, -1.5, -2.0, -1.5, -2.0, -2.5, -1.0], dtype=torch.float32)
 _OFF = -9.0  # the log sd of a term that is not used
-_LOWEST = torch.tensor([-5.5, *[_OFF] * (SHARED - 2), -9.2, -5.0])
-_HIGHEST = torch.tensor([5.0, *[5.0] * (SHARED - 2), 2.0, 9.0])
+_LOWEST = torch.tensor([-5.5, *[_OFF] * (SHARED - 2), -9.2, -5.0], dtype=torch.float32)
+_HIGHEST = torch.tensor([5.0, *[5.0] * (SHARED - 2), 2.0, 9.0], dtype=torch.float32)
 _LOG_PRECISION = (-4, 6)  # the range of a predicted prior's
 _LONGEST_STEP = 2.0  # of one log hyperparameter in one layer
 _DAMPING = 0.03  # Levenberg–Marquardt's, as a share of the information's diagonal

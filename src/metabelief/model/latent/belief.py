@@ -88,7 +88,10 @@ class LatentBelief(WorldsBelief):
         check_limit("world entries", size * draws * network.codes.size, "Use fewer tasks at a time.")
         code, zero = network.prior.spread(draws, 0).expand(size, -1, -1), torch.zeros((), dtype=torch.float64)
         particles = Particles(code, zero.expand(size, draws), zero.expand(size, draws, factors))
-        misfit, widening = zero.expand(size, len(_WIDENINGS), factors), torch.ones(size, factors)
+        misfit, widening = (
+            zero.expand(size, len(_WIDENINGS), factors),
+            torch.ones(size, factors, dtype=torch.float32),
+        )
         return cls(
             network,
             space,
@@ -270,7 +273,7 @@ class LatentBelief(WorldsBelief):
         log_weight = weight.new_zeros(self.size, worlds)
         if worlds >= 4 * moments.shape[-1]:  # the regression estimator of survey sampling
             gap, centred = moments.mean(1, keepdim=True), moments - moments.mean(1, keepdim=True)
-            gram = centred.mT @ centred / worlds + 0.01 * torch.eye(moments.shape[-1])
+            gram = centred.mT @ centred / worlds + 0.01 * torch.eye(moments.shape[-1], dtype=torch.float32)
             log_weight = (1 - centred @ torch.linalg.solve(gram, gap.mT))[..., 0].clamp(min=0.1).log()
         return code.take_along_dim(picked, 1), log_weight.log_softmax(-1)
 

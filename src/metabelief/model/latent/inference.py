@@ -23,7 +23,7 @@ _PILOT = 4  # a pilot has this many times fewer draws
 # Effective shares of a sample: good enough without Newton steps; poor enough for moves.
 _GOOD, _POOR = 0.4, 0.15
 _STARTS, _NEWTON_STEPS = 4, 8
-_STEP_SIZES = torch.tensor([0.25, 1, 3])
+_STEP_SIZES = torch.tensor([0.25, 1, 3], dtype=torch.float32)
 _CONVERGED = 0.1  # nats
 _FISHER_ROWS = 16  # imagined outcomes for each dimension of a code, at least
 _MOVES = 6

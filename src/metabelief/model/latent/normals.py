@@ -19,7 +19,11 @@ class Normals:
 
     @classmethod
     def standard(cls, dimensions: int) -> Self:
-        return cls(torch.zeros(1, 1), torch.zeros(1, 1, dimensions), torch.eye(dimensions)[None, None])
+        return cls(
+            torch.zeros(1, 1, dtype=torch.float32),
+            torch.zeros(1, 1, dimensions, dtype=torch.float32),
+            torch.eye(dimensions, dtype=torch.float32)[None, None],
+        )
 
     @classmethod
     def matching(cls, code: Tensor, weight: Tensor, ridge: Tensor | float) -> Self:
@@ -28,7 +32,9 @@ class Normals:
         share = weight / total[..., None]
         mean = share @ code
         apart = code[:, None] - mean[:, :, None]
-        covariance = (apart * share[..., None]).mT @ apart + ridge * torch.eye(code.shape[-1])
+        covariance = (apart * share[..., None]).mT @ apart + ridge * torch.eye(
+            code.shape[-1], dtype=torch.float32
+        )
         root = torch.linalg.inv(torch.linalg.cholesky(covariance)).tril()
         return cls(total.log().log_softmax(-1).float(), mean.float(), root.float())
 
@@ -84,7 +90,9 @@ class Normals:
 @lru_cache(256)
 def _sobol(dimensions: int, draws: int, seed: int) -> Tensor:
     return (
-        torch.quasirandom.SobolEngine(dimensions, scramble=True, seed=seed).draw(draws).clamp(1e-6, 1 - 1e-6)
+        torch.quasirandom.SobolEngine(dimensions, scramble=True, seed=seed)
+        .draw(draws, dtype=torch.float32)
+        .clamp(1e-6, 1 - 1e-6)
     )
 
 

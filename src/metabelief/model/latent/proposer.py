@@ -41,9 +41,9 @@ class Proposer(nn.Module):
 
     def forward(self, features: Tensor, seen: Tensor) -> Normals:
         """From rows, [tasks, rows, row_width], of which those that are not `seen` are padding."""
-        age = seen.flip(1).cumsum(1).flip(1).clamp(min=1).log() * self._ordered
+        age = seen.flip(1).cumsum(1).flip(1).clamp(min=1).float().log() * self._ordered
         rows = self.embed(torch.cat([features, age[..., None]], -1))
-        question = self.question(seen.sum(1).log1p()[:, None, None] / 2)
+        question = self.question(seen.sum(1).float().log1p()[:, None, None] / 2)
         tokens = torch.cat([question, rows], 1)
         mask = None if seen.all() else F.pad(seen, (1, 0), value=True)[:, None, None]
         for block in self.blocks:
@@ -52,7 +52,7 @@ class Proposer(nn.Module):
         logits, mean, log_precision, slopes = raw.split(self._columns, -1)
         lower = raw.new_zeros(*mean.shape, self.code_size)
         lower[..., self._below[0], self._below[1]] = slopes
-        root = (lower + torch.eye(self.code_size, device=raw.device)) * log_precision.clamp(-4, 7).exp()[
-            ..., None
-        ]
+        root = (
+            lower + torch.eye(self.code_size, device=raw.device, dtype=torch.float32)
+        ) * log_precision.clamp(-4, 7).exp()[..., None]
         return Normals(logits[..., 0].log_softmax(-1), mean, root)

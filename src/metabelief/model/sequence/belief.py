@@ -74,7 +74,7 @@ class SequenceBelief(Belief):
     def _predict(self, state: Tensor, action: Tensor) -> Prediction:
         draws = _CHAINED if len(self.space.outcomes) > 1 else 1
         code = self.code[:, None, None].expand(-1, 1, draws, -1)
-        even = torch.zeros(self.size, 1, draws).log_softmax(-1)
+        even = torch.zeros(self.size, 1, draws, dtype=torch.float32).log_softmax(-1)
         code, even, state, action = map(self._public, (code, even, state[:, :, None], action[:, :, None]))
         return self.network.decoder.predict(code, even, state, action, generator(0, "predict"))
 

@@ -87,9 +87,9 @@ def label_information(first: Tensor, second: Tensor, correlation: Tensor) -> Ten
     for alpha in (first, second):
         total = alpha.sum(-1, keepdim=True)
         probs = (alpha / total).float()
-        root = (torch.eye(probs.shape[-1]) - probs[..., None]) * (probs / (total.float() + 1)).sqrt()[
-            ..., None, :
-        ]
+        root = (torch.eye(probs.shape[-1], dtype=torch.float32) - probs[..., None]) * (
+            probs / (total.float() + 1)
+        ).sqrt()[..., None, :]
         sides.append((probs.flatten(1), root.flatten(1, 2)))  # root · rootᵀ is the Dirichlet's covariance
     (p, root), (q, other_root) = sides
     shape = (*first.shape, *second.shape[1:])
