@@ -58,6 +58,19 @@ class Data(Schema):
     action: Annotated[list[str] | None, BeforeValidator(_names)] = Field(
         None, description="columns, as a,b,c, that mean the same in every task"
     )
+    context: Annotated[list[str] | None, BeforeValidator(_names)] = Field(
+        None, description="columns that are known before an action, and that it does not change"
+    )
+    state: Annotated[list[str] | None, BeforeValidator(_names)] = Field(
+        None, description="columns that actions change; it needs data.next_state or data.time"
+    )
+    next_state: Annotated[list[str] | None, BeforeValidator(_names)] = Field(
+        None, description="the state after the action, a column for each of data.state"
+    )
+    terminated: str | None = Field(None, description="with data.state: whether the action ended the episode")
+    episode: str | None = Field(
+        None, description="with data.state: which episode of its task a row belongs to"
+    )
     arm: str | None = Field(None, description="a label that is local to one task")
     features: Annotated[list[str] | None, BeforeValidator(_names)] = Field(
         None, description="with data.arm: columns of numbers, categories or text that describe an arm"
@@ -66,7 +79,7 @@ class Data(Schema):
         None, description="for text: a sentence encoder's name on the hub, or a folder"
     )
     count: str | None = Field(None, description="the number of pulls in a row")
-    time: str | None = Field(None, description="when a task ran; the latest tasks are held out")
+    time: str | None = Field(None, description="when a row was logged; the latest tasks are held out")
     direction: Literal["maximize", "minimize"] | None = Field(None, description="maximize or minimize")
     outcome: Literal["successes", "real"] | None = Field(
         None, description="successes or real: what a reward is, where the numbers leave it in doubt"

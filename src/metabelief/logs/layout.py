@@ -33,6 +33,7 @@ class Layout:
     encoding: Encoding | None
     candidates: pd.DataFrame | None  # the actions seen in training
     features: ArmFeatures | None = None  # of local arms
+    context: dict[str, Any] | None = None  # those of `action` that cannot be chosen, each with a logged value
 
     @classmethod
     def of(cls, model: "Model") -> Self | None:
@@ -41,7 +42,8 @@ class Layout:
         if not data:
             return None
         try:
-            stored = {field.name: data[field.name] for field in fields(cls) if field.name != "features"}
+            stored = {field.name: data[field.name] for field in fields(cls) if field.default is not None}
+            stored["context"] = data.get("context")
             if data.get("features"):
                 stored["features"] = ArmFeatures.from_json(data["features"])
             if stored["action"]:

@@ -36,6 +36,7 @@ class Log:
     moments: np.ndarray  # [cells, 4] of the gain: pulls, rows, mean, centred squares
     description: str
     descriptions: pd.DataFrame | None = None  # the distinct values of the arms' features
+    unused: Sequence[str] = ()  # the table's other columns
 
     def __len__(self) -> int:
         return len(self.names)
@@ -207,6 +208,7 @@ def read_log(
         _describe(layout, len(present), len(owner), len(table), len(table) - len(order))
         + f" Not used: {', '.join(table.unused)}." * bool(table.unused),
         descriptions,
+        table.unused,
     )
 
 

@@ -140,7 +140,7 @@ class Decoder(nn.Module):
 
     def _fit_trend(self, rows: History, code: Tensor) -> None:
         """Least squares, kept for the coordinates that it mostly explains. The network then learns the rest."""
-        inputs = F.pad(self._read(rows.state, rows.action), (0, 1), value=1).double()
+        inputs = F.pad(self.scores(rows.state, rows.action), (0, 1), value=1).double()
         terms = (inputs[:, :, None] * F.pad(code, (0, 1), value=1)[:, None]).flatten(1)
         # A state that diverges counts only as much as one 3 sds out.
         weight = 1 / inputs.norm(dim=-1, keepdim=True).clamp(min=3)
@@ -159,7 +159,7 @@ class Decoder(nn.Module):
         known: dict[str, Tensor] | None = None,
     ) -> dict[str, Tensor]:
         """Each part's value, which `visit` gives from its distribution. Parts that are `known` are not predicted."""
-        scores = self._read(state, action)
+        scores = self.scores(state, action)
         read, values = [squashed(scores)], {}
         if self.frequency is not None:
             phase = (read[0][..., None] * self.frequency).flatten(-2)
@@ -232,7 +232,7 @@ class Decoder(nn.Module):
         """[...] the log-odds that each input lies beyond the data; None for a decoder of a simulator."""
         if self.coverage is None:
             return None
-        return self.coverage(squashed(self._read(state, action)), self.usual.new_zeros(1))[..., 0]
+        return self.coverage(squashed(self.scores(state, action)), self.usual.new_zeros(1))[..., 0]
 
     def predict(
         self,
@@ -261,9 +261,10 @@ class Decoder(nn.Module):
     def features(self, rows: History) -> Tensor:
         """[..., row_width] whole rows, for a transformer."""
         outcomes = [self._encode(name, getattr(rows, name), rows.state) for name in self.heads]
-        return torch.cat([squashed(self._read(rows.state, rows.action)), *outcomes], -1)
+        return torch.cat([squashed(self.scores(rows.state, rows.action)), *outcomes], -1)
 
-    def _read(self, state: Tensor, action: Tensor) -> Tensor:
+    def scores(self, state: Tensor, action: Tensor) -> Tensor:
+        """[..., features] inputs, standardised."""
         space = self.space
         return _side_by_side(
             [self.states(_encoded(space.state, state)), self.actions(_encoded(space.action, action))]

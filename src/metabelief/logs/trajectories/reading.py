@@ -1,6 +1,7 @@
 """A table's rows as each past task's history, in order."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -10,11 +11,17 @@ import torch
 
 from metabelief.core.history import History
 from metabelief.core.space import Space
+from metabelief.logs.encoding import Encoding
+from metabelief.logs.layout import Layout
 from metabelief.logs.trajectories.roles import Roles
-from metabelief.logs.trajectories.spaces import describe_part, part_of, reward_of
+from metabelief.logs.trajectories.spaces import describe_part, frame_of, part_of, scales_of, space_of
 from metabelief.tables.table import Table, read_table
 
 _STEP = (0.5, 1.5)  # of the usual step: how far apart two rows may be, and still follow one another
+_SAMPLED, _CANDIDATES = (
+    200_000,
+    256,
+)  # rows that a study's default candidates come from, and the most of those
 _REGULAR = 1 / 3  # the least share of neighbouring rows that must be one step apart
 
 
@@ -38,6 +45,28 @@ class Trajectories:
     @property
     def sizes(self) -> np.ndarray:
         return np.diff(self.edges)
+
+    @cached_property
+    def layout(self) -> Layout:
+        """Its candidates are the distinct actions, or an even sample of them, each beside one logged context."""
+        roles, rows, space = self.roles, self.rows[:: len(self.first) // _SAMPLED + 1], self.space
+        candidates = frame_of(space.action, rows.action).drop_duplicates().sort_values(list(roles.action))
+        candidates = candidates.iloc[np.unique(np.linspace(0, len(candidates) - 1, _CANDIDATES).astype(int))]
+        context = frame_of(space.state, rows.state[:1]).to_dict("records")[0] if roles.context else {}
+        columns = scales_of(space.action) | (scales_of(space.state) if roles.context else {})
+        return Layout(
+            task=list(roles.task) if len(roles.task) > 1 else roles.task[0],
+            reward=roles.reward or "",
+            action=list(columns),
+            arm=None,
+            count=None,
+            time=roles.time,
+            direction=self.direction,
+            binary=False,
+            encoding=Encoding(columns),
+            candidates=candidates.assign(**context).reset_index(drop=True),
+            context=context or None,
+        )
 
     def take(self, tasks: np.ndarray) -> Self:
         sizes = self.sizes[tasks]
@@ -86,8 +115,8 @@ def read_trajectories(
         next_state = torch.zeros(len(table), dtype=torch.long)
     acted = table.take(used)  # the row that only shows where a task ended up may lack an action and a reward
     action_part, (action,) = part_of(acted, "action", roles.action)
-    reward = acted.numbers(roles.reward) if roles.reward else np.zeros(len(used))
-    reward = torch.from_numpy(0.0 - reward if direction == "minimize" else reward)
+    values = acted.numbers(roles.reward) if roles.reward else np.zeros(len(used))
+    reward = torch.from_numpy(0.0 - values if direction == "minimize" else values)
     rows = History(
         state, action, reward, next_state, torch.ones_like(reward), torch.from_numpy(ended[used]).double()
     )
@@ -97,11 +126,12 @@ def read_trajectories(
         raise ValueError(
             f"every {', '.join(roles.task)!r} has a single row, so no task can be learned: is it the task?"
         )
-    space = Space(
-        **{"state" if roles.state else "context": state_part},
-        action=action_part,
-        reward=reward_of(reward) if roles.reward else None,
-        terminated=bool(ended.any()),
+    space = space_of(
+        state_part,
+        action_part,
+        reward if roles.reward else None,
+        contextual=not roles.state,
+        ends=bool(ended.any()),
     )
     first = np.diff(run[used], prepend=-1) > 0
     if roles.next_state:

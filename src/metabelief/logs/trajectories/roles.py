@@ -27,7 +27,7 @@ class Roles:
     @classmethod
     def of(cls, **given: Any) -> Self:
         """From names, lists of names or None."""
-        lists = {role: _names(given.pop(role, None)) for role in _LISTS}
+        lists: dict[str, Any] = {role: _names(given.pop(role, None)) for role in _LISTS}
         return cls(**lists, **given)
 
     @property
@@ -39,14 +39,19 @@ class Roles:
         """What an agent sees before it acts."""
         return self.state or self.context
 
+    @property
+    def sequential(self) -> bool:
+        """Whether rows are read one by one, and not pooled as a bandit's."""
+        return bool(self.inputs or self.next_state or self.terminated or self.episode)
+
     def completed(self, header: Sequence[str]) -> Self:
         """With the columns that are named as `generate` names them, where no others were given.
 
         If any column was given, only a `state` with its `next_state` is added: alone, `state` may be Ohio.
         """
         free = [name for name in header if fold(name) not in map(fold, self.columns)]
-        found = {role: _numbered(free, role) for role in _LISTS}
-        single = {
+        found: dict[str, Any] = {role: _numbered(free, role) for role in _LISTS}
+        single: dict[str, Any] = {
             role: next(iter(_numbered(free, role)), None) for role in ("reward", "terminated", "episode")
         }
         if not self.columns:

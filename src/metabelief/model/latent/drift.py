@@ -31,3 +31,23 @@ class Drift(nn.Module):
 
     def _next(self, code: Tensor) -> torch.distributions.Distribution:
         return self.head(self.network(code[..., :0], code), code.double())
+
+
+class Autoregression(nn.Module):
+    """The drift of a code that was fitted to a log: each coordinate is AR(1), with a standard normal marginal."""
+
+    persistence: Tensor  # [size] the correlation of one step with the next
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("persistence", torch.ones(size))
+
+    @property
+    def fixed(self) -> Tensor:
+        return self.persistence == 1
+
+    def draw(self, code: Tensor, rng: np.random.Generator) -> Tensor:
+        moving, later = ~self.fixed, code * self.persistence
+        noise = torch.from_numpy(rng.standard_normal((*code.shape[:-1], int(moving.sum())), np.float32))
+        later[..., moving] += (1 - self.persistence[moving] ** 2).sqrt() * noise.to(code.device)
+        return later

@@ -28,7 +28,7 @@ from metabelief.histories.trajectories import STARTS, Player, Trajectories, samp
 from metabelief.model.decoder import Decoder, GatedNetwork
 from metabelief.model.latent.belief import LatentBelief
 from metabelief.model.latent.codes import Codes
-from metabelief.model.latent.drift import Drift
+from metabelief.model.latent.drift import Autoregression, Drift
 from metabelief.model.latent.features import FeatureLatentBelief
 from metabelief.model.latent.finite import FiniteLatentBelief
 from metabelief.model.latent.normals import Normals, fit_prior
@@ -53,6 +53,9 @@ class Decoded(Protocol):
 
     @property
     def decoder(self) -> Decoder: ...
+
+    @property
+    def persistence(self) -> np.ndarray: ...
 
 
 class LatentNetwork(Network):
@@ -107,7 +110,12 @@ class LatentNetwork(Network):
         check_name("planner", planner, names("planner"))
         self.batches = LatentBatches(WINDOW, reuse)
 
-    def _build(self, parameters: int, drifts: bool, weights: Mapping[str, Tensor] | None = None) -> None:
+    def _build(
+        self,
+        parameters: int,
+        drift: type[Drift | Autoregression] | None,
+        weights: Mapping[str, Tensor] | None = None,
+    ) -> None:
         """`weights` are those of a decoder that is fitted already."""
         space = unknown_space(self._tables) if self._tables else self.space
         if not space.outcomes:
@@ -115,8 +123,8 @@ class LatentNetwork(Network):
         self.codes = Codes(parameters, self._most)
         size = self.codes.size
         self.decoder = Decoder(space, size, **(Decoder.sizes(weights) if weights else self._decoder))
-        self.proposer = Proposer(self.decoder.row_width, size, ordered=drifts, **self._transformer)
-        self.drift = Drift(size) if drifts else None
+        self.proposer = Proposer(self.decoder.row_width, size, ordered=bool(drift), **self._transformer)
+        self.drift = drift(size) if drift else None
         self.factors = len(self.decoder.usual)
         self.temper = Temper(self.factors)
         self.register_buffer("starts", space.state.zeros(2, STARTS))
@@ -139,7 +147,9 @@ class LatentNetwork(Network):
     def load_state_dict(self, state_dict: Mapping[str, Any], *arguments: Any, **options: Any) -> Any:
         if not hasattr(self, "codes"):
             weights = {name[8:]: part for name, part in state_dict.items() if name.startswith("decoder.")}
-            self._build(len(state_dict["codes.varies"]), "drift.fixed" in state_dict, weights)
+            kinds = {"drift.fixed": Drift, "drift.persistence": Autoregression}
+            drift = next((kind for name, kind in kinds.items() if name in state_dict), None)
+            self._build(len(state_dict["codes.varies"]), drift, weights)  # type: ignore[arg-type]
         self._keep_prior(Normals(*(state_dict[f"prior_{name}"].clone() for name in vars(self.prior))))
         return super().load_state_dict(state_dict, *arguments, **options)
 
@@ -148,7 +158,8 @@ class LatentNetwork(Network):
         played = self.batches.trajectories(prior, _ROWS / max(self.batches.reuse / 4, 1), rng)
         parameters = torch.cat([_parameters(prior, rng), played.parameters[:, -1]])
         weights = prior.decoder.state_dict() if isinstance(prior, Decoded) else None
-        self._build(len(Codes.varying(parameters)), prior.overrides("drift"), weights)
+        drift = (Autoregression if weights else Drift) if prior.overrides("drift") else None
+        self._build(len(Codes.varying(parameters)), drift, weights)
         if weights:
             self.decoder.requires_grad_(False).load_state_dict(weights)
         else:
@@ -157,8 +168,10 @@ class LatentNetwork(Network):
         features = self.codes(code[:, :-1]).flatten(0, 1) if self.codes.projection is None else None
         if not weights:
             self.decoder.fit(rows[rows.count > 0], features)
-        if self.drift:
+        if isinstance(self.drift, Drift):
             self.drift.fit(code[:, :-1].flatten(0, 1), code[:, 1:].flatten(0, 1))
+        elif self.drift and isinstance(prior, Decoded):
+            self.drift.persistence.copy_(torch.from_numpy(prior.persistence))
         self.starts.copy_(sample_starts(prior, rows, rng))
 
     def collect(self, prior: Prior, done: float, rng: np.random.Generator) -> None:
@@ -187,7 +200,7 @@ class LatentNetwork(Network):
         code = self._encoded(parameters[:, : 2 if self.drift else 1], rng, shared=1)
         learns = next(self.decoder.parameters()).requires_grad or not (self.proposes and self.training)
         loss = -self.decoder.log_prob(self.codes(code[:, 0]), rows).mean() if learns else code.new_zeros(())
-        if self.drift:
+        if isinstance(self.drift, Drift):
             loss = loss - self.drift.log_prob(*code.detach().unbind(1)).mean().float()
         if not self.proposes:
             return loss

@@ -1,0 +1,134 @@
+"""Fit a decoder and a free code for each past task by the evidence lower bound (an auto-decoder: Zadeh et al. 2019).
+
+The bound is on each task's whole likelihood, from which the rule that chose its actions cancels.
+"""
+
+import copy
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from metabelief.core.history import History
+from metabelief.core.muon import Muon
+from metabelief.core.tabular import Tabular
+from metabelief.logs.trajectories.codes import DRIFTING, FIXED, TaskCodes
+from metabelief.logs.trajectories.reading import Trajectories
+from metabelief.model.decoder import Decoder
+
+_BATCH, _RUN = 1024, 16  # rows a step, and the most of one task
+_STEPS, _EPOCHS = (200, 4000), 80
+_VISITS = 60  # the steps that a task's code needs; a log with more tasks than allow that is sampled
+_UNITS = 2**15  # rows that units are taken from
+_RATE, _CODE_STEP, _DECAY = 8e-3, 0.12, 0.05  # `_CODE_STEP` is how far a code can move on a visit
+_FOURIER = 64  # frequencies over all inputs
+_HELD, _CHECKS = 0.05, 20  # this share of the rows is held back, to keep the best weights of this many checks
+_DRAWS, _PATIENCE = 16, 0.25  # of a code in a check; the share of the steps for which none may improve
+_AVERAGED = 0.06  # the share of the steps so far that the average of the weights spans
+
+
+@dataclass(frozen=True)
+class Budget:
+    steps: int
+    tasks: int  # a step
+    run: int  # rows of each
+
+    @classmethod
+    def of(cls, log: Trajectories, steps: int | None = None) -> "Budget":
+        rows, run = int(log.sizes.sum()), int(min(_RUN, np.median(log.sizes)))
+        return cls(steps or int(np.clip(_EPOCHS * rows / _BATCH, *_STEPS)), min(_BATCH, rows) // run, run)
+
+    @property
+    def most_tasks(self) -> int:
+        return _STEPS[1] * self.tasks // _VISITS
+
+
+def new_decoder(log: Trajectories, rng: np.random.Generator) -> Decoder:
+    space = log.space
+    # Contexts recur from task to task, with effects of any shape. Dynamics are fed their own output, and stay smooth.
+    frequencies = min(_FOURIER // (space.state.width + space.action.width), 16) * space.contextual
+    decoder = Decoder(
+        space, FIXED + DRIFTING, frequencies=frequencies, coverage=not isinstance(space, Tabular)
+    )
+    decoder.fit(log.rows[torch.from_numpy(rng.permutation(len(log.first))[:_UNITS])])
+    decoder.ends |= log.rows.terminated.any()
+    return decoder
+
+
+def fit(
+    log: Trajectories, decoder: Decoder, codes: TaskCodes, budget: Budget, rng: np.random.Generator
+) -> int:
+    """Train whichever of the two are not frozen, and give the number of steps that were taken."""
+    rows, sizes, both = len(log.first), log.sizes, nn.ModuleList([decoder, codes])
+    held = rng.choice(rows, int(np.clip(_HELD * rows, 1, 2 * _BATCH)), replace=False)
+    owner, fitted = np.searchsorted(log.edges, held, "right") - 1, torch.ones(rows)
+    fitted[held] = 0
+    optimisers = _optimisers(decoder, codes, min(budget.tasks / len(log), 1))
+    checked, average = (owner, (held - log.edges[owner])[:, None]), copy.deepcopy(both)
+    best, best_loss, best_step = None, math.inf, 0
+    schedule = rng.choice(len(log), (budget.steps, budget.tasks), p=sizes / sizes.sum())
+    for step, tasks in enumerate(schedule, 1):
+        places = (rng.random((budget.tasks, budget.run)) * sizes[tasks, None]).astype(int)
+        divergence = codes.divergence(torch.from_numpy(tasks)).sum(-1) / torch.from_numpy(sizes[tasks])
+        likelihood = (
+            _log_likelihood(log, decoder, codes, tasks, places) * fitted[log.edges[tasks, None] + places]
+        )
+        loss = divergence.mean() - likelihood.mean()
+        both.zero_grad()
+        loss.backward()
+        descend(optimisers, decoder, step / budget.steps)
+        with torch.no_grad():
+            # The running average of the weights is what a fit that ended now, at a rate of zero, would give.
+            for mean, weight in zip(average.parameters(), both.parameters(), strict=True):
+                mean.lerp_(weight, min(1, 1 / (_AVERAGED * step)))
+            if step % max(budget.steps // _CHECKS, 1):
+                continue
+            draws = torch.stack([_log_likelihood(log, *average, *checked) for _ in range(_DRAWS)])
+        checked_loss = -float(draws.logsumexp(0).mean())
+        if checked_loss < best_loss:
+            best, best_loss, best_step = copy.deepcopy(average), checked_loss, step
+        elif step - best_step > _PATIENCE * budget.steps:
+            break
+    both.load_state_dict((best or average).state_dict())
+    return step
+
+
+def _log_likelihood(
+    log: Trajectories, decoder: Decoder, codes: TaskCodes, tasks: np.ndarray, places: np.ndarray
+) -> Tensor:
+    rows: History = log.rows[torch.from_numpy(log.edges[tasks, None] + places)]
+    return decoder.log_prob(codes.draw(torch.from_numpy(tasks), torch.from_numpy(places)), rows)
+
+
+def optimisers_of(network: nn.Module, *others: dict[str, object]) -> list[torch.optim.Optimizer]:
+    """Muon for the hidden layers, and Adam for the rest."""
+    named = dict(network.named_parameters())
+    hidden = [
+        named.pop(name)
+        for name in list(named)
+        if named[name].ndim == 2 and ("gates" in name or "merges" in name or "read_inputs" in name)
+    ]
+    rest = {"params": list(named.values()), "peak": _RATE}
+    return [
+        torch.optim.AdamW([rest, *others], fused=True),
+        Muon([{"params": hidden, "peak": _RATE}], weight_decay=_DECAY),
+    ]
+
+
+def _optimisers(decoder: Decoder, codes: TaskCodes, visited: float) -> list[torch.optim.Optimizer]:
+    """Adam moves a weight that has a gradient in this share of the steps by its rate ÷ √share on each."""
+    tables = {"params": [codes.mean, codes.log_sd], "peak": _CODE_STEP * visited**0.5, "weight_decay": 0}
+    return optimisers_of(
+        decoder, tables, {"params": [codes.log_memory], "peak": 2 * _RATE, "weight_decay": 0}
+    )
+
+
+def descend(optimisers: list[torch.optim.Optimizer], network: nn.Module, done: float) -> None:
+    """One step, at a rate that warms up, holds and falls to zero. A gradient that is not finite is skipped."""
+    if nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True).isfinite():
+        for optimiser in optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = group["peak"] * min(0.05 + 50 * done, 1, 1.3 * (1 - done))
+            optimiser.step()

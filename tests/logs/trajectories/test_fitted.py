@@ -1,0 +1,73 @@
+"""A model from a log finds what generated the log."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import metabelief as mb
+from metabelief.core.outcomes.skewed import Skewed
+from metabelief.logs.trajectories.codes import TaskCodes
+from metabelief.logs.trajectories.linear import LinearMixedModel
+
+
+def test_a_path_from_the_prior_has_on_average_the_moments_of_an_autoregression():
+    codes = TaskCodes(torch.tensor([100] * 1500), drifts=True).requires_grad_(False)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        codes.mean.normal_(), codes.log_sd.fill_(-20)
+        path = codes.draw(torch.arange(1500), torch.arange(100).expand(1500, -1))[..., -2]
+    assert path.var() == pytest.approx(1, abs=0.07)
+    for lag in (1, 4):
+        correlation = (path[:, lag:] * path[:, :-lag]).mean() / path.square().mean()
+        assert correlation == pytest.approx(codes.persistence[-2].item() ** lag, abs=0.04)
+
+
+def test_the_linear_peer_recovers_its_variances():
+    rng = np.random.default_rng(0)
+    inputs = np.insert(rng.normal(size=(400, 10, 1)), 0, 1, axis=-1) * (rng.random((400, 10, 1)) < 0.8)
+    slopes = rng.normal([1, -2], [2, 0.5], (400, 2))
+    targets = (inputs * slopes[:, None]).sum(-1) + 0.3 * rng.normal(size=(400, 10)) * inputs[..., 0]
+    fitted = LinearMixedModel(inputs, targets)
+    assert np.allclose(fitted.covariance, np.cov(slopes.T), atol=0.05)
+    assert fitted.noise == pytest.approx(0.09, rel=0.1)
+
+
+def test_a_skewed_head_gives_the_mean_and_variance_of_its_own_density():
+    rng, head = np.random.default_rng(0), Skewed(0.5).head()
+    head.fit(torch.from_numpy(rng.lognormal(2, 0.7, 2000) * (rng.random(2000) < 0.7)))
+    outcome = head(torch.from_numpy(0.3 * rng.normal(size=head.outputs)).float())
+    grid = 0.5 * torch.linspace(-12, 12, 20_000, dtype=torch.float64).sinh()
+    density, zeros = outcome.log_prob(grid).exp(), outcome.log_prob(torch.zeros(())).exp()
+    assert zeros + torch.trapezoid(density, grid) == pytest.approx(1, abs=1e-3)
+    assert torch.trapezoid(grid * density, grid) == pytest.approx(outcome.mean.item(), rel=1e-3)
+    assert torch.trapezoid(grid**2 * density, grid) == pytest.approx(
+        (outcome.variance + outcome.mean**2).item(), rel=1e-2
+    )
+
+
+def test_a_finite_log_gives_tables_that_adapt_and_keep_to_what_was_tried(tmp_path):
+    """A task's lever moves right with chance 0.9 or 0.1. Nobody ever jumped, except from state 0."""
+    rng, rows = np.random.default_rng(0), []
+    for task in range(60):
+        state, chance = 0, (0.1, 0.9)[task % 2]
+        for step in range(30):
+            jump = state == 0 and rng.random() < 0.3
+            later = 3 if jump else (state + (rng.random() < chance)) % 4
+            rows.append((task, step, state, "jump" if jump else "lever", float(jump), later))
+            state = later
+    log = pd.DataFrame(rows, columns=["task", "step", "state", "action", "reward", "next_state"])
+    model = mb.train(mb.prior_from_logs(log), steps=10, out=tmp_path, progress=False)
+    assert "held-out tasks" in model.card["verdict"]
+    blank = mb.load(tmp_path).belief()
+    for task, chance in ((0, 0.1), (1, 0.9)):
+        seen = log[log.task == task]
+        belief = blank.update(state=seen, action=seen, reward=seen.reward, next_state=seen)
+        assert belief.predict(state=1, action="lever").next_state.probs[0, 2] == pytest.approx(
+            chance, abs=0.1
+        )
+    paid = mb.Problem(horizon=5, rewards=[[9.0, 0]] * 4)  # jumping would pay anywhere
+    agent = mb.planner("greedy").start(paid, seed=0)
+    assert agent.act(belief, state=0) == 0
+    assert not blank.space.covered[2][0]
+    assert agent.act(belief, state=2) == 1
