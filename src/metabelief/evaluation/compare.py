@@ -21,6 +21,7 @@ from metabelief.evaluation.questions.base import Questions
 from metabelief.evaluation.questions.functions import FunctionQuestions
 from metabelief.evaluation.report import Report, Result, short_name
 from metabelief.evaluation.subjects import learned_belief, prior_of, reference_belief
+from metabelief.histories.amounts import with_shape
 from metabelief.model.folder import load
 from metabelief.model.model import Model
 from metabelief.model.network import Network
@@ -55,6 +56,7 @@ def compare(
     model = load(model, network=network)
     prior = prior_of(model) if prior is None else base.prior(prior)
     check_contract(prior)
+    prior = with_shape(prior, model.space.reward)
     if tasks is not None:
         check_limit("tasks", whole("tasks", tasks, least=2))
     if particles is not None and reference != "particles":

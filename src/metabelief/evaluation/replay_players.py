@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from metabelief.beliefs.pooled import PooledBelief
 from metabelief.beliefs.tabular import TabularBelief
 from metabelief.core.problem import Problem
 from metabelief.core.rules import Rules
@@ -14,6 +15,7 @@ from metabelief.planners.base import planner
 from metabelief.planners.finite.arms import BanditArms
 from metabelief.study.allocation import allocate
 from metabelief.study.study import Study
+from metabelief.study.surrogates import periods
 
 
 class Player(ABC):
@@ -77,6 +79,7 @@ class Bandits(Player):
         self.allowed = np.isin(np.arange(belief.space.actions), arms)
         self.rules = Rules.of(Problem(horizon=1, allowed=self.allowed), belief.space)
         self.order = np.searchsorted(np.flatnonzero(self.allowed), arms)
+        self.prior, self.pooled, self.periods = belief, belief, list[np.ndarray]()
 
     def next(self, size: int, remaining: int) -> np.ndarray:
         if self.whole or size == 1:
@@ -91,9 +94,16 @@ class Bandits(Player):
         ]
 
     def tell(self, pulls: np.ndarray, total: np.ndarray) -> None:
-        self.belief = self.belief.update(
-            action=np.broadcast_to(self.arms, pulls.shape), reward=total, count=pulls
+        """The results of each split are a period, as in a Study."""
+        action = np.broadcast_to(self.arms, pulls.shape)
+        self.belief = self.pooled = self.pooled.update(action=action, reward=total, count=pulls)
+        if self.whole or pulls.sum(-1).max() == 1 or not isinstance(self.prior, PooledBelief):
+            return
+        cells, shape = np.nonzero(pulls), (len(pulls), self.belief.space.actions)
+        self.periods.append(
+            periods.cell_moments((cells[0], action[cells]), shape, total[cells], pulls[cells])
         )
+        self.belief = periods.restated(self.prior, self.pooled.statistics, np.stack(self.periods, 2))
 
     def means(self) -> np.ndarray:
         return BanditArms(self.belief, self.rules).mean[:, self.order]

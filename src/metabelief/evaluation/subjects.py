@@ -2,6 +2,7 @@
 
 from metabelief.beliefs.base import Belief
 from metabelief.core import catalog
+from metabelief.histories.amounts import with_shape
 from metabelief.model.folder import load
 from metabelief.model.model import Model
 from metabelief.priors import base
@@ -30,7 +31,7 @@ def check_fits(belief: Belief, prior: base.Prior, name: str = "the belief") -> N
         raise ValueError(
             f"{name} is for {belief.space.described}, but {prior.name} is {prior.space.described}"
         )
-    served, wanted = belief.space.to_json(), prior.space.to_json()
+    served, wanted = belief.space.to_json(), with_shape(prior, belief.space.reward).space.to_json()
     differing = [key for key in wanted if key not in _FREEDOMS and wanted[key] != served[key]]
     if differing:
         raise ValueError(f"{name} does not fit {prior.name}: they differ in {', '.join(differing)}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -11,9 +11,9 @@ from torch import Tensor
 
 from metabelief.core.features import log_uniform
 from metabelief.core.outcomes.amount import Amount
+from metabelief.core.outcomes.base import Outcome
 from metabelief.core.outcomes.histogram import fit_bins
 from metabelief.core.outcomes.normal import Normal
-from metabelief.core.space import Space
 from metabelief.core.tabular import Tabular
 from metabelief.histories.batches import Batches
 from metabelief.histories.pooled import log_uniform_counts
@@ -29,20 +29,26 @@ _SKEW, _KURTOSIS = (
 _ROWS, _SUMMED, _MOST_PULLS = 400, 40, 1000  # the most of a typical arm, of one row, and of any arm
 
 
-def with_shape(prior: Prior, rng: np.random.Generator, learned: Space | None = None) -> Prior:
-    """`prior`, with rewards="real" replaced by an `Amount` unless its rewards are normal.
+def fit_shape(prior: Prior, rng: np.random.Generator) -> Prior:
+    """`prior`, with rewards="real" replaced by an `Amount` fitted to its draws, unless those are normal."""
+    space = _open_space(prior)
+    return prior if space is None else with_shape(prior, _fitted_kind(prior, space, rng))
 
-    The bins are those of a model's `learned` space, or else are fitted to the prior's draws.
-    """
-    space = prior.space
-    if not isinstance(space, Tabular) or space.reward != Normal() or isinstance(prior, TabularPrior):
-        return prior
-    kind = learned.reward if learned else _fitted_kind(prior, space, rng)
-    if not isinstance(kind, Amount):
+
+def with_shape(prior: Prior, kind: Outcome | None) -> Prior:
+    """`prior`, with rewards="real" replaced by a model's `kind` of reward, if that is an `Amount`."""
+    if _open_space(prior) is None or not isinstance(kind, Amount):
         return prior
     shaped = _blank(type(prior), kind)
     vars(shaped).update(vars(prior))
     return shaped
+
+
+def _open_space(prior: Prior) -> Tabular | None:
+    """A finite space of real rewards, if the prior states no likelihood that makes them normal."""
+    space = prior.space
+    real = isinstance(space, Tabular) and space.reward == Normal() and not isinstance(prior, TabularPrior)
+    return cast(Tabular, space) if real else None
 
 
 def _fitted_kind(prior: Prior, space: Tabular, rng: np.random.Generator) -> Normal:

@@ -19,7 +19,7 @@ from metabelief.core.arrays import whole
 from metabelief.core.seeds import generator
 from metabelief.core.torch_state import isolated
 from metabelief.core.tracking import check_logger
-from metabelief.histories.amounts import with_shape
+from metabelief.histories.amounts import fit_shape, with_shape
 from metabelief.model.folder import CARD, build_network, is_users, load, read_card
 from metabelief.model.latent.default import default_network
 from metabelief.model.model import Model
@@ -79,7 +79,7 @@ def train(
     start = None if init is None else load(init, network=own)
     network = network or (None if start else default_network(prior, network_settings or {}))
     if (network or (start and start.network.origin["name"])) == "tabular":
-        prior = with_shape(prior, generator(seed, "shape"), start and start.space)
+        prior = with_shape(prior, start.space.reward) if start else fit_shape(prior, generator(seed, "shape"))
     net = _first_network(prior, network, network_settings or {}, start, seed)
     for name, value in {"minutes": minutes, "lr": lr}.items():
         if value is not None and not 0 < value < math.inf:

@@ -10,7 +10,7 @@ from metabelief.core.outcomes.amount import Amount
 from metabelief.core.outcomes.dirichlet_process import DirichletProcess
 from metabelief.core.outcomes.histogram import Histogram, fit_bins
 from metabelief.core.outcomes.normal import Normal
-from metabelief.histories.amounts import with_shape
+from metabelief.histories.amounts import fit_shape
 
 
 class Counts(mb.Prior):
@@ -92,7 +92,7 @@ def test_bins_keep_the_support_and_the_distribution(draw, possible):
 
 
 def test_normal_noise_keeps_its_closed_form():
-    assert with_shape(Noisy(), np.random.default_rng(0)).space.reward == Normal()
+    assert fit_shape(Noisy(), np.random.default_rng(0)).space.reward == Normal()
 
 
 def test_a_poisson_prior_gets_its_gamma_posterior_and_saves(tmp_path):

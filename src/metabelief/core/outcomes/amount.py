@@ -21,6 +21,10 @@ from metabelief.core.seeds import choose
 _SCORES = torch.linspace(
     -6, 6, 49, dtype=torch.float64
 )  # normal scores of the edges, where there are no bins
+_FAR = (
+    1e2,
+    1e6,
+)  # a surprise up to so many times a typical amount, of either sign, has its inverse cube as chance
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,11 @@ class Amount(Normal):
         probs = joint_chances(weight, transitions, probs).flatten(-2)
         return Histogram((bins[..., :1, :, :] + shift).flatten(-3, -2), probs, mean, variance)
 
+    def quadrature(self, weight: Tensor, forecast: Tensor, nodes: int) -> tuple[Tensor, Tensor]:
+        scores = torch.linspace(-4, 4, nodes, dtype=torch.float64)[:, None, None]
+        points = self.marginal(weight, forecast).icdf(torch.special.ndtr(scores))
+        return points, (-(scores**2) / 2).softmax(0).expand_as(points)
+
     def average(self, weight: Tensor, forecast: Tensor) -> Tensor:
         mean = (weight * forecast[..., 0]).sum(-1)
         variance = (weight * (forecast[..., 1] + (forecast[..., 0] - mean[..., None]) ** 2)).sum(-1)
@@ -117,9 +126,13 @@ class Amount(Normal):
         chances = torch.special.ndtr(_SCORES).diff()
         middle = ((edges[..., 1:] + edges[..., :-1]) / 2 * chances).sum(-1, keepdim=True)
         edges = edges.where((below * above > 0) | (mean == 0), edges * mean / middle)
-        bins = F.pad(torch.stack([edges[..., :-1], edges[..., 1:]], -1), (0, 1, 1, 0))
+        reach = square.sqrt() * square.new_tensor(_FAR)
+        low, high = torch.cat([-reach, edges[..., :-1]], -1), torch.cat([reach, edges[..., 1:]], -1)
+        bins = F.pad(torch.stack([low, high], -1), (0, 1, 1, 0))
         bins[..., 0, 2] = 1
-        return bins, torch.cat([zero, (1 - zero) * chances], -1)
+        chances = torch.cat([chances.new_tensor(_FAR) ** -3, chances])
+        chances = torch.cat([zero.clamp(min=_FAR[0] ** -3), (1 - zero) * chances], -1)
+        return bins, chances / chances.sum(-1, keepdim=True)
 
     def conjugate_head(self) -> ConjugateHead:
         if not len(self._bins):

@@ -102,6 +102,23 @@ class Normal(ConjugateOutcome):
         parts = (weight[..., None] * transitions, df, loc + payoff[..., None, :], scale)
         return student_mixture(*(part.flatten(-2) for part in torch.broadcast_tensors(*parts)))
 
+    def marginal(self, weight: Tensor, forecast: Tensor) -> distributions.Distribution:
+        """`predictive`, of the unknown reward alone."""
+        certain = torch.ones_like(forecast[..., :1])
+        return self.predictive(weight, certain, forecast, torch.zeros_like(certain[..., 0, :]))
+
+    def quadrature(self, weight: Tensor, forecast: Tensor, nodes: int) -> tuple[Tensor, Tensor]:
+        """[nodes, tasks, queries] points and chances that integrate over `marginal`, heavy tails included."""
+        distribution, (_, loc, scale) = self.marginal(weight, forecast), forecast.unbind(-1)
+        centre = (weight * loc).sum(-1)
+        width = (weight * (scale**2 + (loc - centre[..., None]) ** 2)).sum(-1).sqrt()
+        steps = torch.linspace(-3.5, 3.5, nodes, dtype=torch.float64)[
+            :, None, None
+        ]  # sinh(3.5) is 16.5 widths
+        points = centre + width * steps.sinh()
+        density = torch.stack([distribution.log_prob(point) for point in points])
+        return points, (density + steps.cosh().log()).softmax(0)
+
     def average(self, weight: Tensor, forecast: Tensor) -> Tensor:
         mixture = student_mixture(weight, *forecast.unbind(-1))
         return torch.stack([mixture.mean, mixture.stddev], -1)

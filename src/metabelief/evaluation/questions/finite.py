@@ -1,8 +1,8 @@
 """Questions on a bandit or a finite MDP. They cover every input, and sum over outcomes where others sample."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from metabelief.beliefs.pooled import PooledBelief
 from metabelief.beliefs.tabular import Forecast, TabularBelief
 from metabelief.core.history import History
 from metabelief.core.outcomes.category import Category
-from metabelief.core.outcomes.distributions import student_mixture
+from metabelief.core.outcomes.normal import Normal
 from metabelief.core.tabular import Tabular
 from metabelief.evaluation import baselines
 from metabelief.evaluation.questions.base import FUTURES, JOINT_STEPS, Defaults, Questions
@@ -98,11 +98,15 @@ class FiniteQuestions(Questions):
         return blank.add(self._statistics) if self._length > self.seen.rows else blank.absorb(self.seen)
 
     def baselines(self) -> dict[str, Belief]:
+        space, seen = self.space, self._statistics
+        if space.real:  # they take any real reward for a normal one
+            space = replace(space, rewards=Normal())
+            seen = replace(seen, rewards=seen.rewards[..., : Normal().statistics], kind=Normal())
         made: dict[str, Belief] = {
-            "independent": baselines.independent(self.space, self.size, self._units).add(self._statistics)
+            "independent": baselines.independent(space, self.size, self._units).add(seen)
         }
         if self._length <= _LONGEST_FIT:
-            made["ensemble"] = baselines.ensemble(self.space, self._statistics, self._units, self.rng)
+            made["ensemble"] = baselines.ensemble(space, seen, self._units, self.rng)
         return made
 
     def log_prob(self, belief: Any, rows: History) -> Tensor:
@@ -112,9 +116,9 @@ class FiniteQuestions(Questions):
             forecast.weight * forecast.transitions.take_along_dim(transition[..., None, None], -1)[..., 0]
         )
         if space.real:
-            return (
-                student_mixture(weight, *forecast.rewards.unbind(-1)).log_prob(reward) + weight.sum(-1).log()
-            )
+            total = weight.sum(-1)
+            reward_given = _real(belief).marginal(weight / total[..., None], forecast.rewards)
+            return reward_given.log_prob(reward) + total.log()
         chance = (
             forecast.rewards * Category(space.unknown_reward.support).counts(reward, rows.count)[:, :, None]
         ).sum(-1)
@@ -203,25 +207,17 @@ def kl(reference: Probe, probe: Probe) -> Tensor:
             -1
         )
     first, second = (
-        student_mixture(side.forecast.weight, *side.forecast.rewards.unbind(-1))
+        _real(side.belief).marginal(side.forecast.weight, side.forecast.rewards)
         for side in (reference, probe)
     )
-    points, chances = _grid(reference.forecast, _KL_NODES)  # the form below has no negative term
+    forecast = reference.forecast  # the form below has no negative term
+    points, chances = _real(reference.belief).quadrature(forecast.weight, forecast.rewards, _KL_NODES)
     gap = torch.stack([second.log_prob(point) - first.log_prob(point) for point in points])
     return kl_transitions(reference, probe) + (chances * (gap.clamp(max=50).expm1() - gap)).sum(0).mean(-1)
 
 
-def _grid(forecast: Forecast, nodes: int) -> tuple[Tensor, Tensor]:
-    """[nodes, tasks, queries] points and chances that integrate over a real reward, heavy tails included."""
-    distribution = student_mixture(forecast.weight, *forecast.rewards.unbind(-1))
-    _, loc, scale = forecast.rewards.unbind(-1)
-    centre = (forecast.weight * loc).sum(-1)
-    width = (forecast.weight * (scale**2 + (loc - centre[..., None]) ** 2)).sum(-1).sqrt()
-    steps = torch.linspace(-3.5, 3.5, nodes, dtype=torch.float64)[:, None, None]  # sinh(3.5) is 16.5 widths
-    points = centre + width * steps.sinh()
-    return points, (
-        torch.stack([distribution.log_prob(point) for point in points]) + steps.cosh().log()
-    ).softmax(0)
+def _real(belief: TabularBelief) -> Normal:
+    return cast(Normal, belief.space.unknown_reward)
 
 
 def drift(probe: Probe, rng: np.random.Generator) -> Tensor:
@@ -234,7 +230,8 @@ def drift(probe: Probe, rng: np.random.Generator) -> Tensor:
     state, action = row // space.actions, row % space.actions
     forecast = belief.forecast(state, action)
     if space.real:
-        points, chances = (part[..., 0].T[:, None] for part in _grid(forecast, _DRIFT_NODES))
+        nodes = _real(belief).quadrature(forecast.weight, forecast.rewards, _DRIFT_NODES)
+        points, chances = (part[..., 0].T[:, None] for part in nodes)
         chances = chances * forecast.transition_probs()[:, 0, :, None]
     else:
         points, chances = space.values, forecast.outcome_probs()[:, 0]

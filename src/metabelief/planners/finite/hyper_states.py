@@ -12,7 +12,6 @@ from metabelief.beliefs.tabular import TabularBelief
 from metabelief.core.compiled import compiled
 from metabelief.core.history import History
 from metabelief.core.limits import check_limit
-from metabelief.core.outcomes.distributions import student_mixture
 from metabelief.core.rules import Rules
 from metabelief.planners.finite.hashing import scramble
 
@@ -42,7 +41,7 @@ class Layer:
     def width(self) -> int:
         """Roughly how many numbers one node takes."""
         space = self.belief.space
-        return space.inputs * (space.branching + (4 if space.real else len(space.values)))
+        return space.inputs * (space.branching + space.unknown_reward.statistics)
 
     def fingerprints(self) -> np.ndarray:
         """[nodes] 64 bits that are equal where hyper-states are."""
@@ -124,11 +123,9 @@ def _outcomes(layer: Layer) -> tuple[np.ndarray, np.ndarray]:
     state = torch.from_numpy(layer.state)[:, None].expand_as(action)
     forecast = layer.belief.forecast(state, action)
     if space.real:
-        distribution, (score, weight) = (
-            student_mixture(forecast.weight, *forecast.rewards.unbind(-1)),
-            roots_hermitenorm(_REAL_OUTCOMES),
-        )
-        unknown_reward = distribution.mean.numpy()[..., None] + distribution.stddev.numpy()[..., None] * score
+        mean, sd = space.unknown_reward.average(forecast.weight, forecast.rewards).split(1, -1)
+        score, weight = roots_hermitenorm(_REAL_OUTCOMES)
+        unknown_reward = mean.numpy() + sd.numpy() * score
         chance = forecast.transition_probs().numpy()[..., None] * weight / weight.sum()
     else:
         unknown_reward = np.broadcast_to(space.values.numpy(), (*action.shape, len(space.values)))

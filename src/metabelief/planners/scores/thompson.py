@@ -112,7 +112,7 @@ class Thompson(OneStep):
             (statistics.transitions[task, row] > kept.statistics.transitions[task, row])
             & (transitions < self.refuted_below)
         ).any(-1)
-        if not statistics.real:
+        if statistics.kind.finite:
             unlikely |= (
                 (statistics.rewards[task, row] > kept.statistics.rewards[task, row])
                 & (rewards < self.refuted_below)

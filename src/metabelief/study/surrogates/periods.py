@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from metabelief.beliefs.base import Belief
 from metabelief.beliefs.pooled import PooledBelief
 from metabelief.core.statistics import Statistics
 
@@ -53,7 +52,7 @@ def cell_moments(
     return np.stack([pulls, rows, mean, squares], -1).reshape(*shape, 4)
 
 
-def restated(prior: PooledBelief, seen: Statistics, moments: np.ndarray) -> Belief:
+def restated(prior: PooledBelief, seen: Statistics, moments: np.ndarray) -> PooledBelief:
     """The belief after `seen`, whose moments by period are [tasks, arms, periods, 4]."""
     kind = prior.space.unknown_reward
     pooled = torch.from_numpy(
