@@ -19,6 +19,10 @@ from metabelief.priors.base import Prior, Tasks, calling, take
 STARTS = 512  # states that a model keeps, for its worlds to start from
 _ANYWHERE = 0.6  # the share of tasks whose episodes start from `sample_states`
 _JUMP = 0.04  # the chance, at each step, that such a task starts another
+_CLIMBERS, _RETURN = (
+    0.4,
+    0.6,
+)  # the share of such tasks that return to their best state, and the chance a step
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,7 @@ def sample_trajectories(
     roams = (rng.random(size) < _ANYWHERE) & (anywhere and prior.overrides("sample_states"))
     behaviour, drifts = _Behaviour(prior, size, rng), prior.overrides("drift")
     state = _restarted(prior, tasks, space.state.zeros(size).numpy(), np.ones(size, bool), roams, rng)
+    climb = _Climb(roams & (rng.random(size) < _CLIMBERS), state)
     columns, parameters = [], [prior.flatten(tasks)]
     for step in range(1, steps + 1):
         action = (player or behaviour)(state)
@@ -83,9 +88,19 @@ def sample_trajectories(
             with calling(prior, "drift"):
                 tasks = prior.drift(tasks, rng)
             parameters.append(prior.flatten(tasks))
-        over = outcome.terminated | behaviour.stuck(outcome.next_state) | (roams & (rng.random(size) < _JUMP))
-        over |= step % (problem.episode or problem.horizon) == 0
+        chance = rng.random(size)
+        over = (
+            outcome.terminated
+            | behaviour.stuck(outcome.next_state)
+            | (step % (problem.episode or problem.horizon) == 0)
+        )
+        stay = outcome.next_state.copy()
+        stay[over] = state[over]
+        climb.observe(outcome.reward, stay)
+        over |= roams & (chance < np.where(climb.searching, _RETURN, _JUMP))
         state = _restarted(prior, tasks, outcome.next_state, over, roams, rng)
+        returns = climb.climbs & ~climb.searching & (chance > 1 - _RETURN)
+        state[returns] = climb.best_state[returns]
     state, action, *outcomes = (np.concatenate(column) for column in zip(*columns, strict=True))
     rows = space.rows(state, action, outcomes)[torch.arange(size * steps).view(steps, size).T, 0]  # type: ignore[arg-type]
     return Trajectories(rows, torch.from_numpy(np.stack(parameters, 1)).expand(-1, steps + 1, -1))
@@ -111,6 +126,24 @@ def _restarted(
         if len(chosen := np.flatnonzero(over & (roams == anywhere))):
             state[chosen] = prior.start(take(tasks, chosen), rng, anywhere=anywhere)
     return state
+
+
+class _Climb:
+    """Go-Explore (Ecoffet et al. 2021): return to the best-paying state so far, near which a planner will stay."""
+
+    def __init__(self, climbs: np.ndarray, state: np.ndarray) -> None:
+        self.climbs, self.best_state = climbs, state.copy()
+        self._best, self._worst = np.full(len(state), -np.inf), np.full(len(state), np.inf)
+
+    def observe(self, reward: np.ndarray, state: np.ndarray) -> None:
+        better = reward > self._best
+        self.best_state[better] = state[better]
+        self._best, self._worst = np.maximum(self._best, reward), np.minimum(self._worst, reward)
+
+    @property
+    def searching(self) -> np.ndarray:
+        """Flags on the climbers that have seen only one reward, and so jump often."""
+        return self.climbs & (self._best == self._worst)
 
 
 class _Behaviour:

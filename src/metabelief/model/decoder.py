@@ -20,6 +20,8 @@ from metabelief.core.parts import Part
 from metabelief.core.space import Space
 
 _SURPRISE = 20.0  # nats below the usual, past which a log-probability falls only as a logarithm
+_FLOOR_SHARES = 0.5 ** (torch.arange(8) / 2)
+_SHARPER = 0.01  # nats a row that each step down those shares must gain
 _TREND_TERMS = 1024  # the most products of a code's and an input's coordinates in the trend
 _CYCLES = (-0.3, 1.3)  # the range of log₁₀ of the frequencies, in radians for each sd of an input
 _WAVE = 0.3  # the amplitude of a Fourier feature, so that the smooth part is learned first
@@ -148,6 +150,25 @@ class Decoder(nn.Module):
         slopes = torch.linalg.pinv(gram, rtol=1e-10, hermitian=True) @ ((terms * weight**2).T @ change)
         kept = self.heads["next_state"].adopt(rows.next_state, rows.state + terms @ slopes)
         self.trend.copy_((slopes * kept).reshape(self.trend.shape))
+
+    @torch.no_grad()
+    def calibrate(self, code: Tensor, rows: History) -> None:
+        """Lower each floor on the noise as far as suits fresh `rows`, where the networks' errors are below it."""
+
+        def fit_with(shares: Tensor) -> Tensor:
+            for name, head in self.heads.items():
+                head.sharpen(shares[self.places[name]])
+            return self.log_factors(code, rows).flatten(0, -2).mean(0)
+
+        fits = torch.stack([fit_with(share.expand(len(self.usual))) for share in _FLOOR_SHARES])
+        fit_with(_FLOOR_SHARES[(fits - _SHARPER * torch.arange(len(fits))[:, None]).argmax(0)])
+
+    @property
+    def trim(self) -> Tensor:
+        """[factors] the share of each floor that `calibrate` kept."""
+        return torch.cat(
+            [self.usual.new_ones(head.factors) * head.kept_floor for head in self.heads.values()]
+        )
 
     def chain(
         self,

@@ -77,7 +77,8 @@ def test_any_space_learns_and_gives_a_belief_that_its_weights_restore(prior):
     rows = sample_trajectories(prior, 2, 6, rng, anywhere=False).rows
     one, other = (each.belief(prior.space, 2).absorb(rows) for each in (network, again.requires_grad_(False)))
     means = [belief._predict(rows.state, rows.action).reward.mean for belief in (one, other)]
-    assert means[0].shape == (2, 6) and torch.equal(*means)
+    assert means[0].shape == (2, 6)
+    assert torch.equal(*means)
     assert one[1].imagine(rows.state[:1], rows.action[:1], rng).reward.isfinite().all()
 
 

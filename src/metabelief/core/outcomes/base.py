@@ -89,6 +89,14 @@ class Head(nn.Module):
         """After `fit`, measure from `origin` those coordinates that it predicts much better, and flag them."""
         return torch.zeros(self.kind.shape, dtype=torch.bool)
 
+    @property
+    def kept_floor(self) -> Tensor | float:
+        """The share that `sharpen` kept."""
+        return 1.0
+
+    def sharpen(self, share: Tensor) -> None:
+        """Keep this share, [factors], of any floor on the noise that training needed."""
+
     def log_factors(self, distribution: Distribution, values: Tensor) -> Tensor:
         """[..., factors] terms that sum to `log_prob`, such as one for each coordinate."""
         return distribution.log_prob(values)[..., None].float()

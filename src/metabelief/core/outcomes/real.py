@@ -20,7 +20,7 @@ from metabelief.core.outcomes.units import centre_and_spread, stretched
 _NORMALS = 3  # two about the origin, and one about the prior's median, for a state that is reset
 _ATOMS = 4
 # A value is an atom if a sample holds it this often, and in this share of its rows.
-_REPEATS, _SHARE = 8, 5e-4
+_REPEATS, _SHARE = 8, 1e-3
 _GRID, _STANDS_OUT = 100, 5  # among more distinct values than this, it must also outnumber its neighbours so
 # The least sd, as a share of a typical change: below it a network's errors would pass for evidence.
 _FLOOR = 0.005
@@ -31,9 +31,10 @@ _OFF = -1e4  # the logit of an unused atom
 
 
 class RealHead(Head):
-    median: Tensor  # [coordinates], as are the next two
+    median: Tensor  # [coordinates], as are the next three
     shift: Tensor  # the median change
     floor: Tensor
+    trim: Tensor  # the share of the floor that stays after training
     unit: Tensor  # [coordinates, normals]
     atoms: Tensor  # [coordinates, atoms]; NaN stands for the origin itself
     bias: Tensor  # [coordinates, normals + atoms] of the logits
@@ -48,6 +49,7 @@ class RealHead(Head):
             "median": torch.zeros(size, dtype=torch.float64),
             "shift": torch.zeros(size),
             "floor": torch.full((size,), _FLOOR),
+            "trim": torch.ones(size),
             "unit": torch.ones(size, _NORMALS),
             "atoms": torch.zeros(size, _ATOMS, dtype=torch.float64),
             "bias": torch.tensor([2.0, 0, -2] + [_OFF] * _ATOMS).repeat(size, 1),
@@ -82,6 +84,13 @@ class RealHead(Head):
         self.shift[closer] = shift[closer].float()
         self.unit[closer, :2] = unit.float().maximum(10 * self.floor)[closer, None]
         return closer
+
+    @property
+    def kept_floor(self) -> Tensor:
+        return self.trim
+
+    def sharpen(self, share: Tensor) -> None:
+        self.trim.copy_(share)
 
     def forward(self, raw: Tensor, origin: Tensor | None = None) -> RealMixture:
         # Each sum starts from `raw`, whose layout in memory the result keeps: rows innermost is several times faster.
@@ -138,7 +147,9 @@ class _Predicted(RealMixture):
 
     @once
     def scale(self) -> Tensor:
-        return self._log_sd.clamp(-12, 12).exp() * (self._head.unit / 2) + self._head.floor[:, None]
+        head = self._head
+        floor = head.floor if head.training else head.floor * head.trim
+        return self._log_sd.clamp(-12, 12).exp() * (head.unit / 2) + floor[:, None]
 
     @once
     def coupling(self) -> Tensor | None:

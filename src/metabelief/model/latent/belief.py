@@ -117,7 +117,9 @@ class LatentBelief(WorldsBelief):
     def outside_prior(self) -> Tensor:
         """[*batch] flags on tasks that no world of the prior explains. Their predictions are widened to fit."""
         mean = (self.log_weight.exp()[..., None] * self.particles.code).sum(1)
-        return self._public((self.widening > 1).any(-1) | (mean.abs() > _RAREST).any(-1))
+        # Up to the floor that training used, a wider noise is only the decoder's own error.
+        misfits = (self.widening * self.network.decoder.trim > 1).any(-1)
+        return self._public(misfits | (mean.abs() > _RAREST).any(-1))
 
     def __repr__(self) -> str:
         outside = int(self.outside_prior.sum())

@@ -45,6 +45,7 @@ _PRIOR_COMPONENTS = 32  # at most
 _PLAYED, _PLAYED_STEPS = 4096, 256  # rows of a round, and the most of one task
 _PLAYING_PARTICLES = 256
 _PATHS, _PATH_STEPS = 192, 128  # that the temper is fitted on
+_APART = 4  # steps between the rows that the noise floor is fitted on
 
 
 @runtime_checkable
@@ -215,7 +216,9 @@ class LatentNetwork(Network):
         )
         played = sample_trajectories(prior, _PATHS, 8 if self.drift else _PATH_STEPS, rng)
         code = self._encoded(played.parameters[:, :-1], rng, shared=1)
-        self.temper.fit(self.codes, self.decoder, self.prior, self._unknown(played.rows), code, rng)
+        rows = self._unknown(played.rows)
+        self.decoder.calibrate(self.codes(code[:, ::_APART]), rows[:, ::_APART])
+        self.temper.fit(self.codes, self.decoder, self.prior, rows, code, rng)
 
     def belief(self, space: Space, tasks: int | None) -> Belief:
         if space.to_json() != self.space.to_json():
