@@ -239,12 +239,12 @@ def test_a_bad_space_is_refused(make, message):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"temp": 95}, "temp=95 is outside"),
-        ({"washes": 2.5}, "outside"),
+        ({"dose": 0}, "positive"),
+        ({"washes": 2.5}, "not a whole number"),
         ({"solvent": "H2O"}, "unknown solvent"),
     ],
 )
-def test_a_point_outside_the_space_is_refused(change, message):
+def test_a_point_that_the_space_cannot_place_is_refused(change, message):
     study = mb.Study(space=MIXED, direction="maximize")
     with pytest.raises(ValueError, match=message):
         study.tell({"temp": 50, "dose": 0.1, "washes": 2, "solvent": "THF", "hours": 4} | change, 1.0)
@@ -286,8 +286,6 @@ def test_a_space_is_widened_with_every_trial_and_id_kept(tmp_path):
     study.tell({"x": 1.9, "solvent": "DMF"}, 9.0)
     study.save(tmp_path / "study.json")
     assert mb.Study.load(tmp_path / "study.json").best().params == {"x": 1.9, "solvent": "DMF"}
-    with pytest.raises(ValueError, match="is outside the space"):
-        study.space = {**study.space, "x": mb.Real(0, 1)}
     with pytest.raises(ValueError, match="keeps its inputs"):
         study.space = {"x": mb.Real(-1, 2)}
     assert study.space["x"] == mb.Real(-1, 2)

@@ -39,6 +39,7 @@ class Settings(Command):
         "best", description="best: find the best action; total: earn the most on the way"
     )
     budget: PositiveInt | None = Field(None, description="all pulls, those in the history included")
+    bounds: list[float | None] | None = Field(None, description="of one outcome, such as [0,100] or [0,null]")
     batch: PositiveInt | None = Field(None, description="trials (default 1); with counts, the pulls to split")
     minimum_share: float = Field(0.0, ge=0, le=1, description="with counts, the least share that an arm gets")
     repeat: bool | None = Field(None, description="whether a candidate may be tried again")
@@ -61,6 +62,7 @@ def run(settings: Settings) -> None:
         settings.data.model_dump(exclude_none=True),
         objective=settings.objective,
         budget=settings.budget,
+        bounds=settings.bounds,
         repeat=settings.repeat,
         planner=chosen and planner(chosen.name, **chosen.settings),
         seed=settings.seed,

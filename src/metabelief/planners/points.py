@@ -59,6 +59,7 @@ class _Batch:
     incumbent: Tensor | None
     taken: Tensor  # [1, points, inputs] pending, or picked
     failed: Tensor
+    nugget: float
 
     @classmethod
     def open(
@@ -70,6 +71,7 @@ class _Batch:
         pending: Any,
         failed: Any,
         seed: Seed,
+        nugget: float = 0.0,
     ) -> "_Batch":
         if belief.tasks is not None or belief.space.contexts:
             raise ValueError("a batch of points is chosen for a single belief, with no context")
@@ -82,14 +84,14 @@ class _Batch:
         else:
             acquisition = Acquisition(_Nearness(agent), problem, step, rng)
         waiting, lost = (_read(belief, [] if points is None else points) for points in (pending, failed))
-        incumbent = None if acquisition.fills_space(belief).all() else best_tried(belief)
-        batch = cls(acquisition, belief, belief, incumbent, waiting[:, :0], lost)
+        incumbent = None if acquisition.fills_space(belief).all() else best_tried(belief, nugget)
+        batch = cls(acquisition, belief, belief, incumbent, waiting[:, :0], lost, nugget)
         batch.imagine(lost)
         batch.take(waiting)
         return batch
 
     def view(self, points: Tensor) -> Candidates:
-        return Candidates(self.belief, points[..., :0], points, self.incumbent)
+        return Candidates(self.belief, points[..., :0], points, self.incumbent, nugget=self.nugget)
 
     def imagine(self, points: Tensor) -> Tensor | None:
         """Condition on the median outcomes at `points`. For real ones, give a hopeful value of the best of them."""
@@ -167,16 +169,20 @@ def choose(
     pending: Any = None,
     failed: Any = None,
     targets: Any = None,
+    nugget: float = 0.0,
     seed: Seed = None,
 ) -> np.ndarray:
-    """[count] distinct rows of `candidates`. `targets` are the points whose predictions matter."""
+    """[count] distinct rows of `candidates`. `targets` are the points whose predictions matter.
+
+    `nugget` is the share of the belief's noise variance that expected improvement takes for a row's own effect.
+    """
     table = _read(belief, candidates)
     check_limit("candidates", table.shape[1])
     check_limit("batch", whole("count", count))
     allowed = np.arange(table.shape[1])[allowed_rows(problem, belief, table)]
     if count > len(allowed):
         raise ValueError(f"{count} points were asked for, but only {len(allowed)} candidates are left")
-    batch = _Batch.open(planner, belief, problem, step, pending, failed, seed)
+    batch = _Batch.open(planner, belief, problem, step, pending, failed, seed, nugget)
     goals = table if targets is None else _read(belief, targets)
     rows, picks = allowed[_within_reach(batch, table[:, allowed], count)], list[int]()
     while len(picks) < count:

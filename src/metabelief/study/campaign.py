@@ -200,6 +200,8 @@ class Campaign:
     def summary(self) -> pd.DataFrame:
         """The study's summary, best first."""
         ordered = self._summary.sort_values(self._summary.columns[-1], kind="stable")
+        marks = ordered.columns[-6]  # `unlikely`, which is shown only if some result is
+        ordered = ordered if ordered[marks].any() else ordered.drop(columns=marks)
         return ordered.rename(columns={name: self._header[name] for name in self.inputs})
 
     def verdict(self) -> tuple[str, float | None]:

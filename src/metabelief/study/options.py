@@ -32,6 +32,7 @@ class Options:
     offered: np.ndarray  # [rows] flags: which are candidates
     automatic: bool = False  # whether the study picks its own model
     amounts: bool = False  # whether results were written as money, and so are no successes
+    bounds: tuple[float, float] = (-np.inf, np.inf)  # of one outcome
 
     @classmethod
     def of_space(cls, surrogate: Surrogate, space: SearchSpace) -> Self:
@@ -98,7 +99,15 @@ class Options:
     @cached_property
     def start(self) -> tuple[Belief, np.ndarray]:
         """The belief before any result, and each row's action."""
-        return self.surrogate.start(self.frame, self.encoding, self._points)
+        points = (
+            self._points if self.space else self.surrogate.spread(self.frame, self.encoding, self._points)
+        )
+        return self.surrogate.start(self.frame, self.encoding, points)
+
+    @cached_property
+    def inside(self) -> np.ndarray:
+        """[rows] flags on those that lie in the space, if there is one."""
+        return self.space.contains(self._points) if self.space else np.ones(len(self.frame), bool)
 
     @cached_property
     def _points(self) -> np.ndarray:

@@ -29,7 +29,7 @@ from metabelief.planners.base import Planner, planner
 from metabelief.study.frames import plain
 from metabelief.study.options import Options
 from metabelief.study.results import check_outcomes
-from metabelief.study.space import SearchSpace
+from metabelief.study.space import SearchSpace, read_bounds
 from metabelief.study.state import State
 from metabelief.study.surrogates import choice
 from metabelief.study.surrogates.base import Surrogate
@@ -114,6 +114,7 @@ class Record(_Part):
     seed: NonNegativeInt
     period: float | None
     space: dict[str, Any] | None
+    bounds: list[float | None] | None = None
     rows: dict[str, list[Cell]]
     offered: list[bool]
     trials: TrialsRecord
@@ -142,6 +143,7 @@ class Record(_Part):
             planner=PlannerRecord.of(planner) if planner else None,
             direction=options.surrogate.direction,  # type: ignore[arg-type]
             space=options.space.to_json() if options.space else None,
+            bounds=[end if np.isfinite(end) else None for end in options.bounds],
             rows={str(name): _cells(values) for name, values in options.frame.items()},
             offered=options.offered.tolist(),
             trials=TrialsRecord(
@@ -161,8 +163,8 @@ class Record(_Part):
             if model is None
             else choice.surrogate(model, self.direction)
         )
-        space = None if self.space is None else SearchSpace.from_json(self.space)
         frame = pd.DataFrame(self.rows, dtype=object)
+        space = None if self.space is None else SearchSpace.from_json(self.space).remembering(frame)
         options = Options(
             surrogate,
             space,
@@ -170,6 +172,7 @@ class Record(_Part):
             np.array(self.offered, bool),
             self.automatic and model is None,
             self.amounts,
+            read_bounds(self.bounds),
         )
         saved = self.trials
         trials = Trials(

@@ -1,5 +1,6 @@
 """A search space as users declare it: ranges and lists of choices."""
 
+import copy
 import itertools
 import math
 from collections.abc import Iterable, Mapping
@@ -16,9 +17,23 @@ from metabelief.core.limits import check_limit
 from metabelief.logs.encoding import Encoding, Levels, Number
 from metabelief.tables.table import label
 
+_ROUNDING = 1e-6  # of an input's range: a value this near to a member of the space is that member
+
 
 def is_number(value: Any) -> bool:
     return isinstance(value, RealNumber) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def read_bounds(given: Any) -> tuple[float, float]:
+    """An outcome's bounds, with infinities for those not given."""
+    ends = [None, None] if given is None else list(given) if np.iterable(given) else []
+    if len(ends) == 2:
+        low, high = (
+            limit if end is None else end for end, limit in zip(ends, (-math.inf, math.inf), strict=True)
+        )
+        if isinstance(low, RealNumber) and isinstance(high, RealNumber) and float(low) < float(high):
+            return float(low), float(high)
+    raise ValueError(f"bounds must be (low, high) with low below high, and None for no limit; got {given!r}")
 
 
 @dataclass(frozen=True)
@@ -44,7 +59,7 @@ class Real:
         """Every value, where `size` is finite."""
         return [float(self.low)]
 
-    @property
+    @cached_property
     def scale(self) -> Number:
         return Number(float(self.low), float(self.high), self.log)
 
@@ -69,7 +84,7 @@ class Integer(Real):
     def values(self) -> Iterable[Any]:
         return range(int(self.low), int(self.high) + 1)
 
-    @property
+    @cached_property
     def scale(self) -> Number:
         """Half a step wider at each end, so that the ends get as much of the range as their neighbours."""
         return Number(self.low - 0.5, self.high + 0.5, self.log)
@@ -124,7 +139,7 @@ class Choices:
 
 
 class SearchSpace:
-    """Every combination of the inputs' values."""
+    """Every combination of the inputs' values. Its encoding also serves points that were tried outside it."""
 
     def __init__(self, inputs: Mapping[str, Any]) -> None:
         if not isinstance(inputs, Mapping) or not inputs or not all(isinstance(name, str) for name in inputs):
@@ -134,6 +149,15 @@ class SearchSpace:
             for name, given in inputs.items()
         }
         self.encoding = Encoding({name: kind.scale for name, kind in self.inputs.items()})
+
+    def remembering(self, frame: pd.DataFrame) -> Self:
+        """The same space, whose encoding also has the names that only `frame` holds, after those of the choices."""
+        space, columns = copy.copy(self), dict(self.encoding.columns)
+        for name, scale in columns.items():
+            if isinstance(scale, Levels):
+                columns[name] = scale.declaring(sorted(scale.declaring(frame[name]).names))
+        space.encoding = Encoding(columns)
+        return space
 
     @property
     def declared(self) -> Mapping[str, Any]:
@@ -160,28 +184,44 @@ class SearchSpace:
 
     def decode(self, points: np.ndarray) -> pd.DataFrame:
         """The members of the space that are nearest to encoded `points`."""
-        parts = zip(self.inputs.values(), self.encoding.columns.values(), points.T, strict=True)
-        return self._frame(kind.nearest(scale.decode(column)) for kind, scale, column in parts)
+        parts = zip(self.inputs.values(), self.snap(points).T, strict=True)
+        return self._frame(kind.nearest(kind.scale.decode(column)) for kind, column in parts)
 
     def snap(self, points: np.ndarray) -> np.ndarray:
-        """`points`, each moved to the nearest member of the space."""
+        """`points` of the encoding's box, each moved to the nearest member of the space."""
         snapped = points.copy()
         for column, (name, kind) in enumerate(self.inputs.items()):
-            scale = self.encoding.columns[name]
-            if isinstance(scale, Number) and kind.size < math.inf:
-                snapped[:, column] = scale.encode(name, kind.nearest(scale.decode(points[:, column])))
+            if isinstance(kind.scale, Levels):
+                snapped[:, column] %= kind.size  # a choice that was dropped stands for one that remains
+            elif kind.size < math.inf:
+                snapped[:, column] = kind.scale.encode(
+                    name, kind.nearest(kind.scale.decode(points[:, column]))
+                )
         return snapped
 
+    def _members(self, points: np.ndarray) -> np.ndarray:
+        """[points, inputs] flags on the encoded values that the space has."""
+        boxed = np.where(self.encoding.levels, points, points.clip(0, 1))
+        return np.abs(self.snap(boxed) - points) <= _ROUNDING
+
+    def contains(self, points: np.ndarray) -> np.ndarray:
+        return self._members(points).all(-1)
+
     def check(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """`frame` with each value as declared, refusing any that lies outside the space."""
-        points, columns = self.encoding.encode(frame), []
-        for column, (name, kind) in enumerate(self.inputs.items()):
-            scale, given = self.encoding.columns[name], frame[name].to_numpy()
-            columns.append(kind.nearest(given.astype(np.float64) if isinstance(scale, Number) else given))
-            outside = np.abs(scale.encode(name, columns[-1]) - points[:, column]) > 1e-6
-            if outside.any():
-                declared = kind if isinstance(kind, Real) else list(kind.values)
-                raise ValueError(f"{name}={given[outside][0]} is outside the space, which has {declared}")
+        """`frame` with each value as the space declares it. One outside the space stays as it is."""
+        columns = []
+        for (name, kind), inside in zip(
+            self.inputs.items(), self._members(self.encoding.encode(frame)).T, strict=True
+        ):
+            given = frame[name].to_numpy().astype(object if isinstance(kind.scale, Levels) else np.float64)
+            members = kind.nearest(given[inside])
+            if (
+                isinstance(kind, Integer)
+                and (wrong := ~inside & ((given % 1 > 0) | (np.abs(given) > 2**53))).any()
+            ):
+                raise ValueError(f"{name}={given[wrong][0]} is not a whole number, as {kind} needs")
+            columns.append(np.empty(len(given), members.dtype))
+            columns[-1][inside], columns[-1][~inside] = members, given[~inside]
         return self._frame(columns)
 
     def to_json(self) -> dict[str, Any]:

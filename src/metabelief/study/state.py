@@ -6,14 +6,15 @@ from typing import Self
 
 import numpy as np
 
-from metabelief.beliefs.base import Belief
 from metabelief.study.options import Options
 from metabelief.study.results import Results, check_outcomes
 from metabelief.study.space import SearchSpace
 from metabelief.study.surrogates import choice
+from metabelief.study.surrogates.base import Fit
 from metabelief.study.trials import DONE, FAILED, PENDING, STATES, Trials
 
-_LEVELS = 2**22
+_SAMPLED = 2_000  # points that stand for a whole space
+_LEADERS, _RADII = 5, (-2.5, -0.5)  # a quarter as many lie around the best results, at these powers of ten
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,24 +30,28 @@ class State:
         return self.options.start[1]
 
     @cached_property
-    def belief(self) -> Belief:
+    def fit(self) -> Fit:
         """Built from the trials alone, so that a study that is loaded has the very same one."""
-        belief, done = self.options.start[0], self.trials.having(DONE)
-        return self.options.surrogate.posterior(belief, self.actions, done) if len(done) else belief
+        options, done = self.options, self.trials.having(DONE)
+        return options.surrogate.fit(*options.start, done, options.space is None)
 
-    @cached_property
-    def guide(self) -> Belief:
-        """The belief that suggestions rest on.
-
-        A `scale_free` model is given gains on a fine grid from 0 to 1.
-        A change of units then leaves no rounding errors, which could tip a near tie in the search.
-        """
-        belief, done, surrogate = self.options.start[0], self.trials.having(DONE), self.options.surrogate
-        if not len(done) or not surrogate.scale_free:
-            return self.belief
-        gain = surrogate.gain(done.value, done.count) / done.count
-        level = np.round((gain - gain.min()) / (np.ptp(gain) or 1) * _LEVELS) / _LEVELS
-        return belief.update(action=self.actions[done.row], reward=level * done.count, count=done.count)
+    def widened(self, more: int, rng: np.random.Generator) -> tuple[Self, np.ndarray]:
+        """This state with rows from all over its space and around its best results, and those rows."""
+        options, done = self.options, self.trials.having(DONE)
+        assert options.space
+        levels = np.array(options.encoding.levels)
+        unit = rng.random((_SAMPLED + more, len(levels)))
+        points = np.where(levels > 0, np.floor(unit * levels), unit)
+        if len(done):
+            gain = options.surrogate.gain(done.value, done.count) / done.count
+            leaders = options.encoding.encode(options.frame.iloc[done.row[np.argsort(-gain)[:_LEADERS]]])
+            radius = 10 ** rng.uniform(*_RADII, (_SAMPLED // 4, 1))
+            steps = radius * rng.standard_normal((len(radius), len(levels))) * (levels == 0)
+            points = np.concatenate([points, rng.choice(leaders, len(radius)) + steps])
+        options, rows = options.including(options.space.decode(points))
+        wide = replace(self, options=options)
+        vars(wide)["fit"] = self.fit  # the results are the same
+        return wide, rows
 
     def pulls(self, state: int) -> np.ndarray:
         """[rows] the pulls in that state."""
@@ -104,19 +109,24 @@ class State:
         return flags
 
     def within(self, space: SearchSpace) -> Self:
-        """The same trials, with the same ids, in another space that holds them all."""
+        """The same trials, with the same ids, in another space, which need not hold them."""
         if self.options.space is None or set(space.inputs) != set(self.options.space.inputs):
             raise ValueError("a study over a space can change its ranges and choices, but keeps its inputs")
         old = self.options
         surrogate = (
             choice.shipped(choice.FUNCTIONS, old.surrogate.direction) if old.automatic else old.surrogate
         )
-        options = replace(Options.of_space(surrogate, space), automatic=old.automatic, amounts=old.amounts)
-        if not len(self.trials):
-            return replace(self, options=options)
         # A cancelled trial only keeps its id, so any point will do for it.
         withdrawn = (self.trials.count == 0) & (self.trials.state == PENDING)
-        tried = space.check(self.options.frame.iloc[self.trials.row[~withdrawn]])
+        tried = old.frame.iloc[self.trials.row[~withdrawn]]
+        space, kept = (
+            space.remembering(tried),
+            {name: getattr(old, name) for name in ("automatic", "amounts", "bounds")},
+        )
+        options = replace(Options.of_space(surrogate, space), **kept)
+        if not len(self.trials):
+            return replace(self, options=options)
+        tried = space.check(tried)
         options, found = options.including(
             tried if len(tried) else space.decode(np.zeros((1, tried.shape[1])))
         )
@@ -137,9 +147,17 @@ class State:
 
     def checked(self) -> Self:
         """Itself, with the model that suits it, once that has accepted its results."""
-        options = self.options.fitting(self.trials.having(DONE))
+        done, (low, high) = self.trials.having(DONE), self.options.bounds
+        mean = done.value / done.count
+        outside = ~np.isclose(mean, mean.clip(low, high), rtol=1e-12, atol=0)
+        if outside.any():
+            where = self.options.params(done.row[outside][:1])[0]
+            raise ValueError(
+                f"the result {mean[outside][0]:g}, of {where}, is outside the bounds {low:g} to {high:g}"
+            )
+        options = self.options.fitting(done)
         state = self if options is self.options else replace(self, options=options)
-        _ = state.belief  # the belief refuses what its model cannot take, such as too many observations
+        _ = state.fit  # it refuses what its model cannot take, such as too many observations
         return state
 
     def _known(self, ids: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ from metabelief.study.frames import as_frame
 from metabelief.study.merge import merge
 from metabelief.study.options import Options
 from metabelief.study.results import Results, Told, read_results
-from metabelief.study.space import SearchSpace
+from metabelief.study.space import SearchSpace, read_bounds
 from metabelief.study.state import State
 from metabelief.study.suggestions import Request
 from metabelief.study.surrogates import choice
@@ -51,6 +51,7 @@ class Study:
         direction: "maximize" or "minimize". A model trained on logs stores it; a bandit's model maximises.
         objective: "best" looks for the best action; "total" earns as much as it can on the way.
         budget: all pulls, those that are made, pending or failed included.
+        bounds: the lowest and highest that one outcome can be, such as (0, 100); either may be None.
         planner: a name or a Planner, in place of the one that suits the problem.
         repeat: whether a candidate may be tried again. By default only arms may, or if the objective is "total".
     """
@@ -64,6 +65,7 @@ class Study:
         direction: Literal["maximize", "minimize"] | None = None,
         objective: Literal["best", "total"] = "best",
         budget: int | None = None,
+        bounds: tuple[float | None, float | None] | None = None,
         planner: str | planners.Planner | None = None,
         repeat: bool | None = None,
         seed: int | None = 0,
@@ -84,7 +86,7 @@ class Study:
             options = replace(options, automatic=surrogate is None)
         self.repeat = options.surrogate.bandit or objective == "total" if repeat is None else bool(repeat)
         self.period: float | None = None  # that of the last `allocate`, to which new trials belong
-        self.state = State(options, Trials.pending([]))
+        self.state = State(replace(options, bounds=read_bounds(bounds)), Trials.pending([]))
         self._saved: dict[Path, record.Record] = {}  # what each file held when last loaded or saved
         self._renumbered: set[int] = set()  # ids that a merge gave to other trials
 
@@ -100,7 +102,7 @@ class Study:
 
     @property
     def space(self) -> Mapping[str, Any] | None:
-        """Assign a new one to widen a range or add a choice. Every trial is kept, and must lie within it."""
+        """Assign a new one to widen or narrow it. Every trial is kept, and those outside it still inform."""
         space = self.state.options.space
         return None if space is None else space.declared
 
@@ -121,7 +123,7 @@ class Study:
     @property
     def belief(self) -> Belief:
         """The posterior, over the model's own actions and over gains, which are always to be maximised."""
-        return self.state.belief
+        return self.state.fit.belief
 
     @property
     def spent(self) -> int:
@@ -270,6 +272,7 @@ class Study:
 
         `mean`, `low` and `high` describe its mean result. `p_best` is its chance of being the best of these
         rows, and `expected_loss` is what is lost, for each pull, by stopping now and settling on it.
+        `unlikely` marks a row with a result that the others make very unlikely.
         """
         statistics = estimates.summary(self.state, level, generator(self.seed, "summary"))
         return _beside(self.state.options.frame, statistics).rename_axis("row")

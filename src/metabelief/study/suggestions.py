@@ -1,6 +1,6 @@
 """One request for trials, or for a split of traffic, put to the planner that fits the study's belief."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, cast
 
 import numpy as np
@@ -15,9 +15,7 @@ from metabelief.planners.points import choose, propose
 from metabelief.study.allocation import allocate
 from metabelief.study.options import Options
 from metabelief.study.state import State
-from metabelief.study.trials import DONE, PENDING
-
-_SAMPLED = 2_000  # points drawn from a space whose model has a box of its own
+from metabelief.study.trials import PENDING
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,7 @@ class Request:
     def split(self, n: int, minimum_share: float = 0.0, count: int = 1) -> np.ndarray:
         """[rows] how many of `n` blocks, each of `count` pulls, go to each."""
         state, split = self.state, np.zeros(len(self.open), np.int64)
-        arms = state.options.surrogate.moments(state.belief, state.actions[self.open])
+        arms = state.fit.moments(state.actions[self.open])
         split[self.open] = allocate(
             arms._replace(noise=arms.noise / count),
             n,
@@ -61,7 +59,7 @@ class Request:
     def _in_turn(self, n: int, count: int) -> np.ndarray:
         """Ask a bandit planner `n` times. Whatever is pending gets an outcome drawn from the belief."""
         belief, actions, left, rows = (
-            cast(TabularBelief, self.state.belief),
+            cast(TabularBelief, self.state.fit.belief),
             self.state.actions,
             self.open,
             [],
@@ -84,22 +82,21 @@ class Request:
 
     def _context(self, state: State, count: int) -> dict[str, Any]:
         """What both planners of points are told."""
+        tried = state.trials.pulls(len(state.broken)) > 0
         return {
             "problem": self._problem(count),
             "step": len(state.trials),
             "pending": state.actions[state.trials.having(PENDING).row],
-            "failed": state.actions[state.broken & (state.trials.pulls(len(state.broken)) > 0)],
+            "failed": state.actions[tried & state.broken | state.fit.diverged(state.actions)],
             "seed": self.rng,
         }
 
     def _choose(self, state: State, rows: np.ndarray, n: int, count: int) -> np.ndarray:
-        return choose(
-            self.planner,
-            cast(FeatureBelief, state.guide),
-            state.actions[rows],
-            n,
-            **self._context(state, count),
-        )
+        actions, guide = state.actions[rows], cast(FeatureBelief, state.fit.guide)
+        places, nugget = (np.arange(len(rows)), 0.0) if self.planner else state.fit.focus(actions, n)
+        return places[
+            choose(self.planner, guide, actions[places], n, nugget=nugget, **self._context(state, count))
+        ]
 
     def _from_space(self, n: int, count: int) -> tuple[Options, np.ndarray]:
         state, space = self.state, self.state.options.space
@@ -108,32 +105,17 @@ class Request:
             avoid = None if self.repeat else state.actions
             points = propose(
                 self.planner,
-                cast(FeatureBelief, state.guide),
+                cast(FeatureBelief, state.fit.guide),
                 n,
                 snap=space.snap,
                 avoid=avoid,
                 **self._context(state, count),
             )
             return state.options.including(space.decode(points))
-        pooled, rows = state.options.including(space.decode(self._sample(n)))
-        wide = replace(state, options=pooled)
+        wide, rows = state.widened(2 * n, self.rng)
         rows = np.unique(rows if self.repeat else rows[rows >= len(state.options.frame)])
         chosen = rows[self._choose(wide, rows, min(n, len(rows)), count)]
-        return state.options.including(pooled.frame.iloc[chosen])
-
-    def _sample(self, n: int) -> np.ndarray:
-        """Encoded points from all over the space, and more around the best results so far."""
-        options, done = self.state.options, self.state.trials.having(DONE)
-        levels = np.array(options.encoding.levels)
-        unit = self.rng.random((_SAMPLED + 2 * n, len(levels)))
-        points = np.where(levels > 0, np.floor(unit * levels), unit)
-        if not len(done):
-            return points
-        gain = options.surrogate.gain(done.value, done.count) / done.count
-        leaders = options.encoding.encode(options.frame.iloc[done.row[np.argsort(-gain)[:5]]])
-        reach = 10 ** self.rng.uniform(-2.5, -0.5, (_SAMPLED // 4, 1))
-        steps = reach * self.rng.standard_normal((len(reach), len(levels))) * (levels == 0)
-        return np.concatenate([points, self.rng.choice(leaders, len(reach)) + steps])
+        return state.options.including(wide.options.frame.iloc[chosen])
 
 
 def _imagine(

@@ -23,6 +23,9 @@ class Candidates(Arms):
     action: Tensor  # [tasks, candidates, inputs]
     incumbent: Tensor | None = None  # [tasks, 1] the best posterior mean among the points tried, if any
     targets: Tensor | None = None  # [tasks, targets, inputs] where predictions matter; by default, here
+    nugget: float = (
+        0.0  # the share of the noise variance that is a candidate's own effect, and so part of its value
+    )
 
     @property
     def inputs(self) -> Inputs:
@@ -82,7 +85,9 @@ class Candidates(Arms):
     def log_improvement(self) -> Tensor:
         """[tasks, candidates] over the incumbent; before there is one, over the best mean here."""
         best = torch.from_numpy(self.mean).amax(1, keepdim=True) if self.incumbent is None else self.incumbent
-        return self.marginals.value().log_improvement(best)
+        own = self.marginals
+        own = replace(own, sd=own.sd.hypot(self.nugget**0.5 * own.noise)) if self.nugget else own
+        return own.value().log_improvement(best)
 
     def gain(self, pulls: float) -> np.ndarray:
         """Each promising candidate is set against those, the best means here, and the best points tried."""
@@ -104,7 +109,7 @@ class Candidates(Arms):
         return self.spread(promising, torch.from_numpy(rise), 0.0)
 
 
-def best_tried(belief: FeatureBelief) -> Tensor | None:
+def best_tried(belief: FeatureBelief, nugget: float = 0.0) -> Tensor | None:
     """[tasks, 1] the highest posterior mean among the points tried, where that is something to improve on.
 
     A point outside the box counts only if all are, since nothing inside need be able to match it.
@@ -113,6 +118,7 @@ def best_tried(belief: FeatureBelief) -> Tensor | None:
     if belief.space.classes or belief.space.contexts or not (seen.count > 0).any(1).all():
         return None
     means = belief.marginals(seen.state, seen.action).value().mean
+    means = means.lerp(seen.reward / seen.count.clamp(min=1), nugget)
     (low, high), named = belief.space.bounds, torch.tensor(belief.space.levels) > 0
     inside = (named | ((seen.action >= low) & (seen.action <= high))).all(-1) & (seen.count > 0)
     counted = inside.where(inside.any(1, keepdim=True), seen.count > 0)

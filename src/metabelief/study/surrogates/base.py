@@ -27,6 +27,36 @@ class Means(Protocol):
         """[worlds, places] joint draws at these positions among the actions."""
 
 
+class Fit:
+    """What a model makes of a study's results. Methods take actions, and give something for each."""
+
+    def __init__(self, surrogate: "Surrogate", belief: Belief) -> None:
+        self.surrogate, self.belief = surrogate, belief
+
+    @property
+    def guide(self) -> Belief:
+        """The belief that suggestions rest on."""
+        return self.belief
+
+    def means(self, actions: np.ndarray, rng: np.random.Generator) -> Means:
+        return self.surrogate.means(self.belief, actions, rng)
+
+    def moments(self, actions: np.ndarray) -> ArmMoments:
+        return self.surrogate.moments(self.belief, actions)
+
+    def focus(self, actions: np.ndarray, wanted: int) -> tuple[np.ndarray, float]:
+        """The places among `actions` to choose so many from, and the share of the noise that is an action's own."""
+        return np.arange(len(actions)), 0.0
+
+    def unlikely(self, actions: np.ndarray) -> np.ndarray:
+        """Flags: it has a result that the others make very unlikely."""
+        return np.zeros(len(actions), bool)
+
+    def diverged(self, actions: np.ndarray) -> np.ndarray:
+        """Flags: its result was wildly bad, so suggestions keep away from it as from a failure."""
+        return np.zeros(len(actions), bool)
+
+
 class Surrogate(ABC):
     """All that a study asks of a model and its beliefs. The model may have been trained on a prior or on logs."""
 
@@ -67,6 +97,14 @@ class Surrogate(ABC):
         if self.layout:
             return self.layout.start(self.model, frame)[:2]
         return self._start(frame, encoding, points)
+
+    def spread(self, frame: pd.DataFrame, encoding: Encoding, points: np.ndarray) -> np.ndarray:
+        """The `points` of a table of candidates, as the model is best given them."""
+        return points
+
+    def fit(self, prior: Belief, actions: np.ndarray, done: Trials, table: bool) -> Fit:
+        """It refuses what the model cannot take. `table` says that the actions are candidates, not a space's."""
+        return Fit(self, self.posterior(prior, actions, done) if len(done) else prior)
 
     def posterior(self, prior: Belief, actions: np.ndarray, done: Trials) -> Belief:
         """The belief after trials with results, whose rows index `actions`."""

@@ -1,0 +1,192 @@
+"""Results as a surface may take them: repeats pooled, and wild ones set apart.
+
+Many repeats of one input are averaged before anything else, so a rare large sale counts in full. A result that then
+stands far from the rest is a suspect, and it is wild if the surface fitted to the others makes it very unlikely: a
+case-deletion diagnostic (Geisser, 1980). A wild result bears on its own input, and not on the surface.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+
+from metabelief.beliefs.features import FeatureBelief, single_pulls
+from metabelief.core.limits import check_limit
+from metabelief.core.moments import pool_moments
+
+_POOLED = 5  # so many results at one input, or more, are averaged
+# They then reach a scale-free model as four rows, with the same mean and standard error.
+_PSEUDO_ROWS = np.array([-3, -1, 1, 3]) * np.sqrt(3 / 5)
+_NEIGHBOURS = 4
+_BULK = 0.6  # the least share of the space covered whose results are ordinary
+_GAP = 3  # a suspect's residual is this many times the largest ordinary one
+_TAIL = 1e-4  # the predictive chance beyond a wild result
+_SLIPS = 10.0 ** np.array([-3, -2, -1, 1, 2, 3])  # what a slipped decimal point multiplies a result by
+_SLIP_ODDS = 3  # by which a slip must explain a wild result better than an effect of any size does
+_LEAST_MISS = 0.5, 10.0  # of the others' range, by which a wild result misses: as a rule, and beyond a trend
+_TRENDING = (
+    0.75  # how far towards its end of that range the prediction lies, for a result to be beyond a trend
+)
+_SURROUNDED = 0.75  # the others pin a value down if its sd is below this share of theirs
+_LARGEST_LEAD = 2  # ranges of the other results, by which a wild one may lead them in the search
+_LEVELS = 2**22
+
+
+@dataclass(frozen=True)
+class Units:
+    """What is screened: each single result, and the average of each input with many."""
+
+    cell: np.ndarray  # which distinct input
+    point: np.ndarray
+    gain: np.ndarray  # for each pull
+    count: np.ndarray
+    error: np.ndarray  # an average's standard error; NaN for a single result
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Flags on units, and the belief that follows."""
+
+    belief: FeatureBelief
+    apart: np.ndarray  # left out of the surface
+    unlikely: np.ndarray  # wild, with no wild neighbour to bear it out
+    mistaken: np.ndarray  # a slipped decimal point, or contradicted by a repeat
+    good: np.ndarray  # above what the others predict
+
+
+class Screening:
+    """Nothing is fitted until it is asked for, so that telling a result costs little."""
+
+    def __init__(
+        self, prior: FeatureBelief, points: np.ndarray, cell: np.ndarray, total: np.ndarray, count: np.ndarray
+    ):
+        """Each result is at the distinct input `points[cell]`, and is the `total` of `count` pulls."""
+        self.prior, self.points = prior, points
+        columns = (torch.tensor(part, dtype=torch.float64) for part in (total, count))
+        self.moments = pool_moments(torch.from_numpy(cell), *columns, len(points)).numpy()
+        pulls, rows, mean, squares = self.moments.T
+        pooled, single = np.flatnonzero(rows >= _POOLED), rows[cell] < _POOLED
+        cells = np.r_[cell[single], pooled]
+        error = np.r_[
+            np.full(single.sum(), np.nan), np.sqrt(squares[pooled] / (rows[pooled] - 1) / pulls[pooled])
+        ]
+        gain = np.r_[total[single] / count[single], mean[pooled]]
+        self.units = Units(cells, points[cells], gain, np.r_[count[single], pulls[pooled]], error)
+        unit = np.where(single, single.cumsum() - 1, single.sum() + np.searchsorted(pooled, cell))
+        self._rows = unit, total / count, count
+        if prior.space.scale_free:  # its warp would take the median of skewed repeats, and not their mean
+            unit = np.r_[: single.sum(), np.arange(single.sum(), len(cells)).repeat(len(_PSEUDO_ROWS))]
+            gain = np.r_[
+                gain[: single.sum()],
+                (mean[pooled, None] + error[single.sum() :, None] * _PSEUDO_ROWS).ravel(),
+            ]
+            self._rows = (
+                unit,
+                gain,
+                np.r_[count[single], pulls[pooled].repeat(len(_PSEUDO_ROWS)) / len(_PSEUDO_ROWS)],
+            )
+        check_limit("observations", len(points), "Round the inputs, so that more of the results are repeats.")
+        self._given(np.ones(len(cells), bool))  # the model refuses what it cannot take
+
+    def _given(self, kept: np.ndarray, gain: np.ndarray | None = None) -> FeatureBelief:
+        unit, own, count = self._rows
+        chosen = kept[unit]
+        parts = self.units.point[unit[chosen]], (own if gain is None else gain)[chosen], count[chosen]
+        action, mean, pulls = (torch.tensor(part, dtype=torch.float64)[None] for part in parts)
+        return self.prior.absorb(replace(single_pulls(action[..., :0], action, mean * pulls), count=pulls))
+
+    @cached_property
+    def tree(self) -> KDTree:
+        return KDTree(self.units.point)
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        units, size = self.units, len(self.units.gain)
+        suspects = none = np.zeros(size, bool)
+        if size > _NEIGHBOURS:
+            distance, near = self.tree.query(units.point, _NEIGHBOURS + 1)
+            others = np.argsort(near == np.arange(size)[:, None], kind="stable")[:, :_NEIGHBOURS]
+            near = np.take_along_axis(near, others, 1)
+            suspects = _suspects(units.gain, near, distance.mean(1) + 1e-12)
+        while True:  # each suspect that is cleared may explain further ones
+            belief = self._given(~suspects)
+            if not suspects.any():
+                return Verdict(belief, none, none, none, none)
+            wild, good, slipped, surrounded = flags = np.zeros((4, size), bool)
+            flags[:, suspects] = _against(belief, units, suspects)
+            if (wild == suspects).all():
+                break
+            suspects = wild
+        alone = wild & ~(wild[near[:, :2]] & (good[near[:, :2]] == good[:, None])).any(1)
+        mistaken = (wild & slipped) | (alone & np.isin(units.cell, units.cell[~wild]))
+        mistaken &= np.isnan(units.error)
+        # Where results are sparse, or there are several, a very good one is a discovery: the surface must learn of it.
+        apart = mistaken | (wild & (~good | (surrounded & alone)))
+        belief = belief if (apart == suspects).all() else self._given(~apart)
+        return Verdict(belief, apart, alone | mistaken, mistaken, good)
+
+    @cached_property
+    def guide(self) -> FeatureBelief:
+        """The belief that suggestions rest on. A wild result that is good stays in, cut short, to draw the search.
+
+        A scale-free model is given gains on a fine grid from 0 to 1. A change of units then leaves no rounding
+        errors, which could tip a near tie in the search.
+        """
+        verdict, (unit, gain, _) = self.verdict, self._rows
+        kept, ordinary = ~verdict.apart | (verdict.good & ~verdict.mistaken), gain[~verdict.apart[unit]]
+        gain = gain.clip(max=ordinary.max() + _LARGEST_LEAD * np.ptp(ordinary))
+        if self.prior.space.scale_free:
+            gain = np.round((gain - ordinary.min()) / (np.ptp(ordinary) or 1) * _LEVELS) / _LEVELS
+        return (
+            self._given(kept, gain) if self.prior.space.scale_free or verdict.apart.any() else verdict.belief
+        )
+
+
+def _suspects(gain: np.ndarray, near: np.ndarray, room: np.ndarray) -> np.ndarray:
+    """Flags on results past a gap in the distances from the median: that of all, or that of their neighbours.
+
+    Each result weighs as much as the `room` around it, or a search that has converged would outvote all it explored.
+    """
+    order = np.argsort(gain)
+    median = gain[order[np.searchsorted(room[order].cumsum(), room.sum() / 2)]]
+    flags = np.zeros(len(gain), bool)
+    for residual in (np.abs(gain - median), np.abs(gain - np.median(gain[near], 1))):
+        order = np.argsort(residual)
+        size, bulk = residual[order], room[order].cumsum() >= _BULK * room.sum()
+        bulk[: _NEIGHBOURS - 1] = False
+        # A gap matters only if what lies past it is large beside the range of what comes before.
+        spans = np.maximum.accumulate(gain[order]) - np.minimum.accumulate(gain[order])
+        gaps = np.flatnonzero(
+            bulk[:-1] & (size[:-1] > 0) & (size[1:] > np.maximum(_GAP * size, spans / 2)[:-1])
+        )
+        if len(gaps) and (~flags[order[: gaps[0] + 1]]).sum() >= _NEIGHBOURS:
+            flags[order[gaps[0] + 1 :]] = True
+    return flags
+
+
+def _against(belief: FeatureBelief, units: Units, chosen: np.ndarray) -> np.ndarray:
+    """[4, chosen] flags from a belief that lacks these units: wild, good, a slipped decimal, pinned down by others."""
+    action, gain, count = (
+        torch.tensor(part[chosen])[None].double() for part in (units.point, units.gain, units.count)
+    )
+    marginals = belief.marginals(action[..., :0], action)
+    usual = 1 if marginals.pulls is None else marginals.pulls
+    outcome = replace(
+        marginals, noise=marginals.noise * (usual / count[..., None]).sqrt(), pulls=None
+    ).outcome()
+    slips = torch.from_numpy(_SLIPS)[:, None, None]
+    density = (outcome.log_prob(gain * slips).exp() * slips).sum(0)
+    slipped = density * 2 * (gain - outcome.mean).abs() > _SLIP_ODDS
+    chance, miss, ordinary = outcome.cdf(gain), gain - outcome.mean, units.gain[~chosen]
+    # Steep growth outruns a Gaussian process, so a result that continues a trend must miss by far more.
+    place = (outcome.mean - ordinary.min()) / np.ptp(ordinary)
+    least = torch.where(torch.where(miss > 0, place, 1 - place) > _TRENDING, *_LEAST_MISS[::-1]) * np.ptp(
+        ordinary
+    )
+    wild = (chance.minimum(1 - chance) < _TAIL) & (miss.abs() > least)
+    surrounded = marginals.value().stddev < _SURROUNDED * ordinary.std()
+    # An average that one of its repeats has carried off says nothing of its neighbours either.
+    surrounded |= torch.from_numpy(units.error[chosen]) > miss.abs() / _GAP
+    return torch.cat([wild, miss > 0, slipped, surrounded]).numpy()
