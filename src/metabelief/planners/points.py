@@ -244,16 +244,20 @@ def propose(
         wanted = min(batch.per_pass(count), left)
         origin = batch.view(torch.zeros(1, 1, space.inputs, dtype=torch.float64))
         view = batch.acquisition.search(origin, snap, closed, varied=wanted > 1)
+        stuck = bool(closed(view.action).all())
+        # The search has then ranked its leaders by the score itself.
+        ranked = wanted == 1 and batch.acquisition.function.separable and not (stuck or batch.unguided)
         if (
-            wanted > _COMPARED // 2 or closed(view.action).all()
-        ):  # too many to be told apart, or none: uniform ones
+            stuck or wanted > _COMPARED // 2
+        ):  # none is open, or too many are wanted to compare: take uniform ones
             view = view.at(torch.cat([view.action[:, :1], view.targets], 1))  # type: ignore[list-item]
         distinct = np.sort(np.unique(view.action[0].numpy(), axis=0, return_index=True)[1])
         free = torch.from_numpy(distinct)[~used(view.action[:, distinct])[0]]
         if not len(free):
             raise ValueError("no point is left to try: every one found is taken already")
         view = view.take(free[None])
-        new = view.action[:, batch.pick(view, batch.ranked(view, _CLEARANCE), wanted)]
+        order = np.arange(len(free)) if ranked else batch.ranked(view, _CLEARANCE)
+        new = view.action[:, batch.pick(view, order, wanted)]
         if left > new.shape[1]:
             batch.take(new)
         else:

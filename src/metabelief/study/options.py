@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from pandas.util import hash_array
 from scipy.spatial import KDTree
 from torch import Tensor
 
@@ -124,8 +125,8 @@ class Options:
         return firsts, KDTree(self._points[firsts], balanced_tree=False)
 
     def params(self, rows: np.ndarray) -> list[dict[str, Any]]:
-        columns = [values.to_numpy()[rows].tolist() for _, values in self.frame.items()]
-        return [dict(zip(self.frame.columns, values, strict=True)) for values in zip(*columns, strict=True)]
+        table = self.frame.take(rows).to_numpy(object).tolist()
+        return [dict(zip(self.frame.columns, values, strict=True)) for values in table]
 
     def labels(self) -> pd.Index:
         """The candidates' inputs, as an index."""
@@ -185,8 +186,10 @@ class Options:
 
 
 def _first_alike(points: np.ndarray) -> np.ndarray:
-    columns = pd.DataFrame(points + 0.0)  # adding zero turns −0 into 0
-    group = columns.groupby(list(columns), sort=False).ngroup().to_numpy()
+    if len(points) < 2:
+        return np.arange(len(points))
+    cells = hash_array((points + 0.0).ravel()).reshape(points.shape)  # adding zero turns −0 into 0
+    group = pd.factorize(cells @ (hash_array(np.arange(1, points.shape[1] + 1)) | 1))[0]  # by a 64-bit hash
     return np.flatnonzero(np.diff(np.maximum.accumulate(group), prepend=-1))[group]
 
 

@@ -43,6 +43,7 @@ class SurfaceSurrogate(Surrogate):
         super().__init__(model, direction)
         self.scale_free = self.layout is None and space.scale_free
         self.unit_free = self.layout is None and space.max_inputs is not None
+        self._priors: dict[tuple[int, ...], Belief] = {}  # by the inputs' levels; each new row asks for one
 
     def _encoding(self, frame: pd.DataFrame) -> Encoding:
         return Encoding.fit(frame)
@@ -50,7 +51,9 @@ class SurfaceSurrogate(Surrogate):
     def _start(
         self, frame: pd.DataFrame, encoding: Encoding, points: np.ndarray
     ) -> tuple[Belief, np.ndarray]:
-        belief = self.model.belief(inputs=len(encoding.columns), levels=encoding.levels)
+        if (levels := tuple(encoding.levels)) not in self._priors:
+            self._priors[levels] = self.model.belief(inputs=len(levels), levels=levels)
+        belief = self._priors[levels]
         if self.unit_free:
             return belief, points
         unscaled = {
