@@ -261,6 +261,7 @@ def main():
         "--set", choices=FUNCTIONS, default="report", help="defaults were chosen on 'tune' only"
     )
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--problems", nargs="+", help="only these, such as perovskite or 'Branin noisy'")
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--model", default="functions")
@@ -273,6 +274,7 @@ def main():
 
     names = [name + noise for noise in ("", " noisy") for name in FUNCTIONS[options.set]]
     names += list(TABLES) if options.data and options.set == "report" else []
+    names = options.problems or names
     options.runs.parent.mkdir(parents=True, exist_ok=True)
     done = (
         set(pd.read_csv(options.runs).iloc[:, :3].itertuples(index=False)) if options.runs.exists() else set()
