@@ -43,7 +43,7 @@ def test_paths_and_column_names_arrive_as_typed(text):
         ("generate prior=bernoulli_bandit out=logs.txt", ".csv or .parquet"),
         ("generate prior=bernoulli_bandit tasks=1000000 horizon=1000000", "past the limit"),
         ("compare model=nowhere", "unknown model"),
-        ("compare model=click_bandit behaviour=random", "unknown behaviour"),
+        ("compare model=click_bandit behaviour=random", "behaviour must be mixed or"),
         ("train -m prior=bernoulli_bandit steps=1,0", "steps=0"),
         ("train -m prior=bernoulli_bandit lr=interval(0,1)", "cannot be swept"),
     ],

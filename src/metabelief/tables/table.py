@@ -237,7 +237,8 @@ class Table:
             if values is not None and (not whole or (values == values.round()).all()):
                 return values, np.zeros(len(cells), bool)
         if (stored := self._flags(self._grid.stored, column)).any():  # no locale reads 1.2340 as thousands
-            cells = cells.mask(stored, cells.str.replace(r"(\.\d{3})(%?)$", r"\g<1>0\2", regex=True))
+            padded = (cells + "0").str.replace("%0", "0%", regex=False)
+            cells = cells.mask(stored & cells.str.contains(r"\.\d{3}%?$", na=False), padded)
         codes, distinct = pd.factorize(cells)
         text = plain(pd.Series(distinct))
         named, found = text.str.lower().isin(list(words)).to_numpy(bool), readings(text)
