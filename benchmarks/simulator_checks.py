@@ -82,9 +82,8 @@ def cost(model, options):
             spent[task, step] = 1000 * (time.process_time() - began)
     for length in (30, 1000):
         some = spent[:, length // 2 : length * 3 // 2]
-        print(
-            f"about step {length}: mean {shown(torch.tensor(some))} ms, median {np.median(some):.1f}, most {some.max():.0f}"
-        )
+        mean = shown(torch.tensor(some))
+        print(f"about step {length}: mean {mean} ms, median {np.median(some):.1f}, most {some.max():.0f}")
 
 
 if __name__ == "__main__":

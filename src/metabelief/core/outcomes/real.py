@@ -27,6 +27,7 @@ _FLOOR = 0.005
 _COUPLED = 12  # the most coordinates that are coupled, as the outputs grow with their square
 # Floors of noise, below which a residual is mostly the network's error, and nothing couples to it.
 _RESOLVED = 8.0
+_DOUBTS_ATOMS = 81.0  # a widening past this also evens out the chances of the atoms
 _OFF = -1e4  # the logit of an unused atom
 
 
@@ -112,8 +113,12 @@ class RealHead(Head):
 
     def widened(self, raw: Tensor, origin: Tensor | None, factor: Tensor) -> Distribution:
         sharp, factor = self(raw, origin), factor[..., None]
-        logits = sharp.log_weight / factor.sqrt()
-        return sharp.replaced(logits=logits.where(sharp.logits > _OFF / 2, _OFF), scale=sharp.scale * factor)
+        normals, atoms = sharp.log_weight.split([_NORMALS, sharp.atoms.shape[-1]], -1)
+        total, heat = normals.logsumexp(-1, keepdim=True), (factor / _DOUBTS_ATOMS).clamp(min=1)
+        atoms = (atoms / heat).where(sharp.logits[..., _NORMALS:] > _OFF / 2, _OFF)
+        # Noise is added, not multiplied, or a rare wide normal would swamp all.
+        scale = (sharp.scale**2 + (factor**2 - 1) * sharp.typical_scale[..., None] ** 2).sqrt()
+        return sharp.replaced(logits=torch.cat([normals - total + total / heat, atoms], -1), scale=scale)
 
     def log_factors(self, distribution: RealMixture, values: Tensor) -> Tensor:  # type: ignore[override]
         return distribution.conditionals(values)
@@ -152,12 +157,17 @@ class _Predicted(RealMixture):
         return self._log_sd.clamp(-12, 12).exp() * (head.unit / 2) + floor[:, None]
 
     @once
+    def typical_scale(self) -> Tensor:
+        """[..., coordinates] the geometric mean of the normals' sds."""
+        weight = self._weights[0]
+        return ((weight * self.scale.detach().log()).sum(-1) / weight.sum(-1)).exp()
+
+    @once
     def coupling(self) -> Tensor | None:
         if not self._raw.shape[-1]:
             return None
-        head, weight = self._head, self._weights[0]
-        typical = ((weight * self.scale.detach().log()).sum(-1) / weight.sum(-1)).exp()
-        resolved = (typical / (_RESOLVED * head.floor) - 1).clamp(0, 1)
+        head = self._head
+        resolved = (self.typical_scale / (_RESOLVED * head.floor) - 1).clamp(0, 1)
         return self._raw * (head.unit[:, :1] / head.unit[:, 0]).tril(-1) * resolved[..., None, :]
 
 

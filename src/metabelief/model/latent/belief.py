@@ -36,7 +36,7 @@ _WINDOWS = 8  # of a long history, that the transformer reads
 _COLLAPSED = 0.1  # the effective share below which a filter's particles are drawn afresh, and not resampled
 # Of the posterior's sd, on the coordinates of a drifting code that stay fixed (Liu and West 2001).
 _JITTER = 0.15
-_WIDENINGS = 3.0 ** torch.arange(6)  # the hypotheses for how much wider outcomes are than the decoder says
+_WIDENINGS = 3.0 ** torch.arange(7)  # the hypotheses for how much wider outcomes are than the decoder says
 _ALARM, _ONE_ROW = 14.0, 4.0  # nats of evidence that widening needs, and the most that one row can give
 _FORGETTING = 0.97  # of that evidence, at each step of a task that drifts
 _RAREST = 4.5  # the score of a parameter past which a task counts as outside the prior
