@@ -73,7 +73,9 @@ def sample_trajectories(
     space, problem = prior.space, prior.problem()
     with calling(prior, "sample_tasks"):
         tasks = prior.sample_tasks(size, rng)
-    roams = (rng.random(size) < _ANYWHERE) & (anywhere and prior.overrides("sample_states"))
+    roams = (rng.random(size) < _ANYWHERE) & (
+        anywhere and (prior.overrides("sample_states") or isinstance(space, Tabular))
+    )
     behaviour, drifts = _Behaviour(prior, size, rng), prior.overrides("drift")
     state = _restarted(prior, tasks, space.state.zeros(size).numpy(), np.ones(size, bool), roams, rng)
     climb = _Climb(roams & (rng.random(size) < _CLIMBERS), state)
@@ -125,6 +127,8 @@ def _restarted(
     for anywhere in (False, True):
         if len(chosen := np.flatnonzero(over & (roams == anywhere))):
             state[chosen] = prior.start(take(tasks, chosen), rng, anywhere=anywhere)
+            if anywhere and not prior.overrides("sample_states"):  # a table's states can all be stepped from
+                state[chosen] = prior.space.probe(prior.problem(), state[chosen], rng)[0]
     return state
 
 

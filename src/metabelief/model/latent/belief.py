@@ -39,6 +39,7 @@ _JITTER = 0.15
 _WIDENINGS = 3.0 ** torch.arange(7)  # the hypotheses for how much wider outcomes are than the decoder says
 _ALARM, _ONE_ROW = 14.0, 4.0  # nats of evidence that widening needs, and the most that one row can give
 _FORGETTING = 0.97  # of that evidence, at each step of a task that drifts
+_CURVE_BITS = 32
 _RAREST = 4.5  # the score of a parameter past which a task counts as outside the prior
 # Worlds are thinned to keep a call to this many predictions, but to no fewer.
 _PREDICTIONS, _FEWEST = 2**19, 64
@@ -267,9 +268,7 @@ class LatentBelief(WorldsBelief):
             return code, self.log_weight
         apart = code - weight[:, None].float() @ code
         scores = apart / (weight[:, None].float() @ apart**2).sqrt().clamp(min=1e-9)
-        order = apart.take_along_dim(
-            apart.square().mul(weight[..., None]).sum(1).argmax(-1)[:, None, None], 2
-        )[..., 0].argsort(-1)
+        order = _z_order(scores)
         picked = order.gather(1, systematic(weight.gather(1, order), worlds, shift))[..., None]
         moments = torch.cat([scores, scores**2 - 1], -1).take_along_dim(picked, 1).double()
         log_weight = weight.new_zeros(self.size, worlds)
@@ -338,6 +337,16 @@ class LatentBelief(WorldsBelief):
             for part in parts
         ]
         return self._public(np.frombuffer(b"".join(digests), np.uint32).reshape(self.size, 2).astype(float))
+
+
+def _z_order(scores: Tensor) -> Tensor:
+    """[tasks, particles] their order along Morton's space-filling curve, so that a resample is even in every axis."""
+    scores = scores[..., :_CURVE_BITS]
+    size = scores.shape[-1]
+    bits = torch.arange(min(_CURVE_BITS // size, 16))
+    cells = (torch.special.ndtr(scores) * 2 ** len(bits)).long().clamp(max=2 ** len(bits) - 1)
+    places = bits * size + torch.arange(size)[:, None]
+    return (((cells[..., None] >> bits) & 1) << places).sum((-1, -2)).argsort(-1)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

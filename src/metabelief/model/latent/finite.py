@@ -31,7 +31,7 @@ from metabelief.core.worlds import Worlds
 from metabelief.model.latent.belief import LatentBelief
 from metabelief.model.tables import decode_tables, unknown_rows
 
-_WORLDS = (32, 256)  # the range of the number of worlds in a mixture
+_WORLDS = (128, 256)  # the range of the number of worlds in a mixture
 _ENTRIES = 2**23  # of a batch's tables, which set that number
 _STRENGTH = 3000.0  # how many observations of an input a world's table is worth
 _GROWTH = 1.5  # worlds are drawn afresh when the history has grown so, and reweighted until then
