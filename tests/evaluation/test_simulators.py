@@ -62,6 +62,8 @@ def test_known_rewards_are_scored_and_every_planner_meets_the_same_starts():
     assert steps.query("step == 0")["state_1"].equals(other.tables["steps.csv"].query("step == 0")["state_1"])
     with pytest.raises(ValueError, match="the planner's action is outside its space"):
         played("linear_system", Always((2.0, 0.0)), tasks=2)
+    with pytest.raises(ValueError, match="terminal is a rule of finite problems"):
+        played("linear_system", Always((0.0, 0.0)), tasks=2, terminal=[1])
 
 
 def test_arms_that_are_drawn_afresh_leave_nothing_to_learn():

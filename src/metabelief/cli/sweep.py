@@ -63,7 +63,7 @@ def _launch(name: str, root: Path) -> None:
 def _report(name: str, root: Path, jobs: int) -> None:
     import pandas as pd
 
-    from metabelief.evaluation.report import Report, Result
+    from metabelief.evaluation.report import Report, Result, with_error
 
     folders = [root / str(number) for number in range(jobs)]
     configs = pd.json_normalize([yaml.safe_load((folder / "config.yaml").read_bytes()) for folder in folders])
@@ -84,6 +84,10 @@ def _report(name: str, root: Path, jobs: int) -> None:
     series = [", ".join(f"{key}={row[key]}" for key in others) or name for row in table.to_dict("records")]
     points = pd.DataFrame({"series": series, "x": table[along], "mean": table[mean], "se": table[error]})
     report = Report(f"Sweep of {name}", {"jobs": str(jobs)})
+    if table[mean].notna().any():
+        ends = table.loc[[table[mean].idxmin(), table[mean].idxmax()]].to_dict("records")
+        low, high = (f"{with_error(row[mean], row[error])} in job {row['job']}" for row in ends)
+        report.verdict = f"{mean} runs from {low} to {high}."
     report.curves(f"{mean} by {along}", points.sort_values("x"), xlabel=along, ylabel=mean)
     report.table("Jobs", table)
     Result({"jobs": table.to_dict("records")}, table, report, {"sweep.csv": table}).save(root)

@@ -12,7 +12,9 @@ from metabelief.core.tabular import Tabular
 from metabelief.core.worlds import Worlds
 from metabelief.exact import conjugate
 
-_MEMBERS, _HIDDEN, _STEPS, _RATE, _SPREAD = 10, 12, 60, 0.08, 0.5
+_MEMBERS, _HIDDEN, _STEPS, _RATE = 10, 12, 60, 0.08
+_SPREAD = 0.5  # the prior sd of a weight
+_LEAST_LOG_SD = -3  # of a real reward, in its sds under the prior
 
 
 def independent(space: Tabular, tasks: int, units: tuple[float, float]) -> ConjugateBelief:
@@ -69,7 +71,7 @@ def ensemble(
                 misfit = (
                     squares / units[1] ** 2 + count * ((mean - units[0]) / units[1] - earned[..., 0]) ** 2
                 )
-                log_sd = earned[..., 1].clamp(min=-3)
+                log_sd = earned[..., 1].clamp(min=_LEAST_LOG_SD)
                 fit = fit - (misfit / 2 * (-2 * log_sd).exp() + count * log_sd).sum(2)
             else:
                 fit = fit + (seen_rewards * earned.log_softmax(-1)).sum((2, 3))
@@ -84,7 +86,8 @@ def ensemble(
     transitions, earned = (part.detach().double() for part in outputs())
     if space.real:
         earned = torch.stack(
-            [units[0] + units[1] * earned[..., 0], units[1] * earned[..., 1].clamp(min=-3).exp()], -1
+            [units[0] + units[1] * earned[..., 0], units[1] * earned[..., 1].clamp(min=_LEAST_LOG_SD).exp()],
+            -1,
         )
     worlds = Worlds(
         space,

@@ -22,6 +22,7 @@ from metabelief.evaluation.questions.functions import FunctionQuestions
 from metabelief.evaluation.report import Report, Result, short_name
 from metabelief.evaluation.subjects import learned_belief, prior_of, reference_belief
 from metabelief.histories.amounts import with_shape
+from metabelief.histories.behaviours import BEHAVIOURS
 from metabelief.model.folder import load
 from metabelief.model.model import Model
 from metabelief.model.network import Network
@@ -82,7 +83,8 @@ def compare(
     histories: Any = behaviour
     if behaviour not in kind.behaviours:
         if kind is not Questions or prior.overrides("drift"):
-            raise ValueError(f"for this prior, behaviour must be {' or '.join(kind.behaviours)}")
+            catalog.check_name("behaviour", behaviour, ("mixed", *BEHAVIOURS))
+            raise ValueError("for this prior, behaviour must be mixed")
         histories = played_histories(prior, beliefs["learned"], planner(behaviour), seed)
     values = measure(prior, beliefs, tasks, lengths, histories, seed)
     players = {} if prior.problem().objective == "learn" else beliefs

@@ -234,7 +234,8 @@ def _result(log: Log, regrets: dict[str, np.ndarray], ends: np.ndarray, facts: d
     )
     note = f"Regret is {meaning}. Each action's logged mean is taken as true, and gains are paired by task."
     verdict = " ".join(_verdict(name, float(low), float(high)) for name, *_, low, high in rows[1:])
-    report.table("Result", summary, f"{note} {verdict}")
+    report.verdict = verdict
+    report.table("Result", summary, note)
     marks, curves = np.unique(np.linspace(0, len(ends) - 1, _MARKS).astype(int)), []
     for name, regret in regrets.items():
         mean, error = mean_se(regret[:, marks])

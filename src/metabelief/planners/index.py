@@ -12,7 +12,7 @@ import numpy as np
 from metabelief.core.arrays import whole
 from metabelief.core.compiled import compiled
 from metabelief.planners.agent import ValuePlanner
-from metabelief.planners.finite.calibration import DEEPEST, beta_lift, calibrate, normal_lift
+from metabelief.planners.finite.calibration import DEEPEST, beta_bonus, calibrate, normal_bonus
 from metabelief.planners.finite.decision import FiniteDecision
 
 _LEAST, _MOST, _PER_DOUBLING = -12, 24, 2  # the tables' nodes, as powers of 2
@@ -46,7 +46,7 @@ class Index(ValuePlanner):
         if len(rules.values) == 2 and not rules.payoff.any():
             rate = (mean - rules.values.min()) / np.ptp(rules.values)
             rate[strength > (DEEPEST * 8 if steps * block <= DEEPEST else DEEPEST / 4)] = np.nan
-        lift = np.zeros_like(mean)
+        bonus = np.zeros_like(mean)
         for node, share in _between(steps):
             _read(
                 rate,
@@ -56,9 +56,9 @@ class Index(ValuePlanner):
                 block,
                 share,
                 *_tables(node, rules.discount, block),
-                lift,
+                bonus,
             )
-        return decision.over_all_arms(mean + lift * np.sqrt(variance))
+        return decision.over_all_arms(mean + bonus * np.sqrt(variance))
 
 
 def beta_index(alpha: float, beta: float, *, discount: float = 1.0, horizon: int | None = None) -> float:
@@ -102,7 +102,7 @@ def _read(
     share: float,
     betas: np.ndarray,
     normals: np.ndarray,
-    lift: np.ndarray,
+    bonus: np.ndarray,
 ) -> None:
     for task in range(len(rate)):
         for arm in range(rate.shape[1]):
@@ -116,12 +116,12 @@ def _read(
                     if part < 1e-9:
                         continue
                     if normal and np.isnan(normals[row + i]):
-                        normals[row + i] = normal_lift(_node(row + i), steps, discount)
+                        normals[row + i] = normal_bonus(_node(row + i), steps, discount)
                     if not normal and np.isnan(betas[row + i, column + j]):
-                        betas[row + i, column + j] = beta_lift(
+                        betas[row + i, column + j] = beta_bonus(
                             _node(row + i), _node(column + j), steps, discount, block
                         )
-                    lift[task, arm] += (
+                    bonus[task, arm] += (
                         share * part * (normals[row + i] if normal else betas[row + i, column + j])
                     )
 

@@ -21,10 +21,14 @@ class Environment:
     """Arrays lead with the task. The draws that a step takes depend on neither the planner nor the belief."""
 
     estimated = False  # whether the oracle's score comes from simulation or from a search
+    refused: tuple[str, ...] = ("terminal", "start", "block")  # rules that have no meaning here
 
     def __init__(
         self, prior: Prior, belief: Any, problem: Problem, size: int, rng: np.random.Generator
     ) -> None:
+        for rule in self.refused:
+            if not np.array_equal(getattr(problem, rule), getattr(Problem, rule)):
+                raise ValueError(f"{rule} is a rule of finite problems, and does not apply to {prior.name}")
         self.prior, self.space, self.problem, self.size, self.rng = prior, prior.space, problem, size, rng
         self.tasks = prior.sample_tasks(size, rng)
         self.group = (

@@ -21,6 +21,7 @@ _KEPT = 16_000_000  # the oracle's action values that are held at once
 
 
 class FiniteEnvironment(Environment):
+    refused = ()
     space: Tabular
 
     def __init__(

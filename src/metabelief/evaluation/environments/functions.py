@@ -24,6 +24,7 @@ _SEARCHES = 3  # of the box, for the oracle's best point
 
 
 class FunctionEnvironment(Environment):
+    refused = ("rewards", "terminal", "episode", "start")
     prior: FeaturePrior
     space: Features
     _pool: np.ndarray | None = None  # [tasks, items, inputs] those still to be labelled

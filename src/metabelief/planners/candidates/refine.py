@@ -11,7 +11,10 @@ from metabelief.core.features import Features, log_uniform
 
 Snap = Callable[[np.ndarray], np.ndarray]  # [points, inputs] to the nearest points that can be tried
 
-_EVEN, _NEAR_BEST, _EACH_ROUND = 384, 192, 128
+_EVEN, _NEAR_BEST, _EACH_ROUND = 384, 192, 128  # points: uniform, around the best tried, and in each round
+_BEST_TRIED, _NEAR_RADII = 4, (0.002, 0.4)
+_MOVED = 1.5  # a point moves a share of its inputs that is uniform up to this, so a third of points move all
+_RELABELLED = 0.35  # the chance that a category which moves is drawn afresh
 _PARENTS = (8, 4, 2, 1)  # the best points so far, around which each round looks
 _RADII = ((0.01, 0.3), (0.005, 0.15), (0.002, 0.06), (0.0005, 0.03))  # of the box's side
 
@@ -39,7 +42,7 @@ def refine(
         return points, points[..., 0] * 0, _EVEN
     if seen.rows:
         outcome = torch.where(seen.count > 0, seen.reward / seen.count, -torch.inf)
-        near = _cloud(space, _top(seen.action, outcome, 4), _NEAR_BEST, (0.002, 0.4), rng)
+        near = _cloud(space, _top(seen.action, outcome, _BEST_TRIED), _NEAR_BEST, _NEAR_RADII, rng)
         points = torch.cat([points, snapped(near)], 1)
     scores = score(points)
     for parents, radii in zip(_PARENTS, _RADII, strict=True):
@@ -59,12 +62,12 @@ def _cloud(
     """Points around `parents`. Each moves some of its inputs, which in many dimensions gains more than moving all."""
     centre, (low, high) = parents[:, np.arange(count) % parents.shape[1]], space.bounds
     each = (*centre.shape[:2], 1)
-    lot = rng.random(centre.shape)
-    moved = lot <= np.maximum(rng.uniform(0, 1.5, each), lot.min(-1, keepdims=True))
+    draw = rng.random(centre.shape)
+    moved = draw <= np.maximum(rng.uniform(0, _MOVED, each), draw.min(-1, keepdims=True))
     radius = (high - low) * log_uniform(*radii, each, rng)
     numbers = np.clip(centre + moved * radius * rng.standard_normal(centre.shape), low, high)
     fresh = space.uniform(centre.shape[:2], rng)
-    categories = np.where(moved & (rng.random(centre.shape) < 0.35), fresh, centre)
+    categories = np.where(moved & (rng.random(centre.shape) < _RELABELLED), fresh, centre)
     return np.where(np.array(space.levels) > 0, categories, numbers)
 
 

@@ -1,4 +1,4 @@
-"""One arm's index, by calibration against a sure reward. A *lift* is (index − mean) / sd."""
+"""One arm's index, by calibration against a sure reward. Its exploration bonus is given as (index − mean) / sd."""
 
 import math
 
@@ -13,7 +13,7 @@ _STEADY = 1e7  # a Beta this strong moves by even steps, as a normal does
 
 
 @compiled
-def beta_lift(alpha: float, beta: float, steps: int, discount: float, block: int) -> float:
+def beta_bonus(alpha: float, beta: float, steps: int, discount: float, block: int) -> float:
     levels = min(steps * block, DEEPEST)
     weight, may_stop = np.zeros(levels + 1), np.ones(levels + 1, np.bool_)
     for level in range(levels):
@@ -29,7 +29,7 @@ def beta_lift(alpha: float, beta: float, steps: int, discount: float, block: int
 
 
 @compiled
-def normal_lift(strength: float, steps: int, discount: float) -> float:
+def normal_bonus(strength: float, steps: int, discount: float) -> float:
     """Each level of the walk reveals an equal share of the variance that the pulls before the last can reveal."""
     revealed = (steps - 1) / (steps - 1 + strength)
     weight, may_stop = np.zeros(_LEVELS + 1), np.zeros(_LEVELS + 1, np.bool_)

@@ -166,7 +166,7 @@ def expectimax(
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each of `depth` steps, its nodes' fingerprints and action values; sorted, but for the roots.
 
-    `leaf` values the nodes after the last step, and None makes them worth nothing. Rewards count if `paid`.
+    `leaf` values the nodes after the last step, and None makes them worth nothing. Rewards count if `earned`.
     """
     layer, prints, links, budget = roots, [roots.fingerprints()], [], Budget(depth - (leaf is None))
     for now in range(step, step + depth):

@@ -25,7 +25,7 @@ _NEGLIGIBLE = 1e-14  # a component's weight
 class Urns(NamedTuple):
     weight: np.ndarray  # [tasks, components]
     transition: np.ndarray  # [tasks or 1, inputs or 1, components or 1, successors] chances
-    transition_strength: np.ndarray  # as `move`, without its last axis
+    transition_strength: np.ndarray  # as `transition`, without its last axis
     reward: (
         np.ndarray
     )  # [tasks or 1, inputs or 1, components or 1, reward values] chances; if real, (mean, noise sd)
@@ -41,7 +41,7 @@ class Moments(NamedTuple):
 
 
 class UrnReader:
-    """Reads one mixture after another. Where the prior's distributions stay, only the inputs with news cost time."""
+    """Reads one mixture after another. Where the components stay, only the inputs with new outcomes cost time."""
 
     def __init__(self) -> None:
         self._last: dict[str, tuple[Tensor, np.ndarray, np.ndarray, np.ndarray]] = {}
@@ -147,7 +147,7 @@ def place(table: np.ndarray, task: int, row: int, component: int) -> tuple[int, 
 
 @compiled
 def reward_moments(rules: Rules, reward: np.ndarray, strength: float) -> tuple[float, float]:
-    """The mean and variance of one urn's next pay."""
+    """The mean and variance of one urn's next reward."""
     if rules.real:
         return rules.unknown_share * reward[0], rules.unknown_share * reward[1] ** 2 * (1 + 1 / strength)
     mean = variance = 0.0

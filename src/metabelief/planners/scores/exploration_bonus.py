@@ -12,7 +12,7 @@ from metabelief.planners.finite.decision import FiniteDecision
 from metabelief.planners.finite.solve import KnownMDP, Solution
 from metabelief.planners.finite.urns import Moments, average, mean_world, moments
 
-SCALE = 0.2
+SCALE = 0.2  # the default, which the search's leaf policy shares
 
 
 class Optimism(NamedTuple):

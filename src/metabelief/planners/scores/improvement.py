@@ -47,7 +47,7 @@ class ExpectedImprovement(PointRule):
 
 
 def two_steps(candidates: Candidates, problem: Problem, step: int, rng: np.random.Generator) -> np.ndarray:
-    """[tasks, candidates] the value of each promising move followed by the best reply to its outcome.
+    """[tasks, candidates] the value of each promising action followed by the best one after its outcome.
 
     Outcomes are quadrature nodes of the predictive, and the belief is really updated on each.
     """
@@ -78,9 +78,9 @@ def two_steps(candidates: Candidates, problem: Problem, step: int, rng: np.rando
 
 
 def _varied(candidates: Candidates, rng: np.random.Generator) -> torch.Tensor:
-    """Candidates in order of promise, jostled so that near copies of the best do not fill the list."""
-    promise = candidates.log_improvement
-    jostled = promise + torch.from_numpy(rng.gumbel(size=promise.shape))
-    jostled.scatter_(1, promise.argmax(1, keepdim=True), torch.inf)
-    jostled.scatter_(1, torch.from_numpy(candidates.mean).argmax(1, keepdim=True), torch.inf)
-    return jostled.argsort(dim=1, descending=True, stable=True)
+    """Candidates by expected improvement, with Gumbel noise, so that near copies of the best don't fill the list."""
+    improvement = candidates.log_improvement
+    perturbed = improvement + torch.from_numpy(rng.gumbel(size=improvement.shape))
+    perturbed.scatter_(1, improvement.argmax(1, keepdim=True), torch.inf)
+    perturbed.scatter_(1, torch.from_numpy(candidates.mean).argmax(1, keepdim=True), torch.inf)
+    return perturbed.argsort(dim=1, descending=True, stable=True)

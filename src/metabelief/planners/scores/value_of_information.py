@@ -18,6 +18,7 @@ from metabelief.planners.decision import Options
 from metabelief.planners.finite.decision import FiniteDecision
 from metabelief.planners.finite.solve import known, solve
 
+_ENTRIES = 20_000_000  # numbers in the worlds that are solved at once
 _LOOKS = 4.0  # each longer look at an arm that is weighed has this many times the pulls of the last
 
 
@@ -55,7 +56,7 @@ class ValueOfInformation(OneStep):
             decision.belief.size,
             decision.rules.allowed[decision.state],
         )
-        at_once = max(1, min(self.worlds, 20_000_000 // (tasks * space.inputs * space.branching)))
+        at_once = max(1, min(self.worlds, _ENTRIES // (tasks * space.inputs * space.branching)))
         drawn = []
         for done in range(0, self.worlds, at_once):
             count = min(at_once, self.worlds - done)

@@ -41,8 +41,11 @@ from metabelief.planners.tree.search_tree import (
 from metabelief.planners.tree.simulation import next_round, run_trials
 
 _SIMULATIONS = 400
+_LEAST_SHARE = 0.1  # of those, below which a tapered search leaves the decision to its leaf policy
+_WIDTH, _PER_ACTION = 8, 32  # a node tries this many actions, or one for each so many simulations
 _SHARES = 6  # of a batch's tasks, for each core; searches differ in length, so fewer would leave one idle
 _SHARED_FROM = 20_000  # simulated steps in a round from which it pays to share it among cores
+_LONG = 500_000  # simulated steps from which a search runs a round at a time, and can be interrupted
 
 
 class SearchResult(NamedTuple):
@@ -103,7 +106,7 @@ class TreeSearch(ValuePlanner):
         if self.seconds is not None:
             return LIMITS["simulations"]
         share = math.sqrt(decision.problem.scored_with**decision.step) if self.taper else 1.0
-        return int(_SIMULATIONS * share) if share > 0.1 else 0
+        return int(_SIMULATIONS * share) if share > _LEAST_SHARE else 0
 
     def check(self, decision: FiniteDecision) -> None:
         self.need(decision, total=True, single_pulls=True)
@@ -127,11 +130,15 @@ class TreeSearch(ValuePlanner):
     def search(self, decision: FiniteDecision, *, early_stop: bool = False) -> SearchResult:
         rules, budget, tasks = decision.rules, self.budget(decision), decision.belief.size
         roots = gather(
-            decision, bonus=self.bonus, depth=self.depth, width=max(8, budget // 32), early_stop=early_stop
+            decision,
+            bonus=self.bonus,
+            depth=self.depth,
+            width=max(_WIDTH, budget // _PER_ACTION),
+            early_stop=early_stop,
         )
         found = SearchResult(roots.plain, np.zeros(tasks, int), np.zeros(tasks, int))
         playing = np.flatnonzero(~rules.terminal[decision.state])
-        if self.seconds is None and budget * len(roots.decay) < 25 * _SHARED_FROM:
+        if self.seconds is None and budget * len(roots.decay) < _LONG:
             shares = np.array_split(playing, max(1, min(len(playing), _SHARES * cores())))
             spread(partial(_search_each, roots, rules, budget, float(self.caution), found), shares)
         else:
