@@ -63,9 +63,8 @@ def measures(name: str, runs: Runs) -> dict[str, tuple[float, float]]:
     if name == "unknown_gain":
         values = optima.gain_values()
         paths = zip(runs.state[..., 0], runs.action[..., 0], strict=True)
-        regret, se = mean_se(np.array([optima.gain_regret(values, *path) for path in paths]))
-        best = optima.gain_optimum(values)
-        found |= {"Bayes optimum": (best, 0), "expected return": (best - regret, se)}
+        steady, gaps = np.array([optima.gain_estimates(values, *path) for path in paths]).T
+        found |= {"return less luck": stratified_se(steady), "Bayes regret": mean_se(gaps)}
     if name == "pendulum":
         best = optima.pendulum_optima(runs.tasks, runs.state[:, 0])
         extra = 100 * (best - runs.total) / -best.mean()

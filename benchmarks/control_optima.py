@@ -2,6 +2,7 @@
 
 import numpy as np
 from numba import njit
+from scipy.special import ndtri
 
 NOISE, EFFORT, STEPS = 0.5, 0.1, 12  # of unknown_gain
 X, MEAN, SD = (
@@ -9,7 +10,7 @@ X, MEAN, SD = (
     4.5 * np.linspace(0, 1, 37) ** 1.7,
     np.linspace(0, 1, 19) ** 1.7,
 )
-SCORES, WEIGHTS = np.polynomial.hermite_e.hermegauss(21)
+SCORES, WEIGHTS = np.polynomial.hermite_e.hermegauss(15)
 WEIGHTS = WEIGHTS / WEIGHTS.sum()
 ANGLES, SPEEDS, TORQUES = 240, 161, np.linspace(-2, 2, 5)
 
@@ -22,18 +23,24 @@ def _cell(nodes, point):
 
 
 @njit
-def _gain_backup(later, x, mean, sd, u):
+def _gain_value(values, x, mean, sd):
+    i, a = _cell(X, abs(x))
+    j, b = _cell(MEAN, min(abs(mean), MEAN[-1]))
+    k, c = _cell(SD, sd)
+    total = 0.0
+    for corner in range(8):
+        p, q, r = corner & 1, corner >> 1 & 1, corner >> 2
+        total += (a if p else 1 - a) * (b if q else 1 - b) * (c if r else 1 - c) * values[i + p, j + q, k + r]
+    return total
+
+
+@njit
+def _gain_backup(later, x, mean, sd, u, scores, weights):
     spread = np.hypot(sd * u, NOISE)
     total = -EFFORT * u**2 - (x + mean * u) ** 2 - spread**2
-    k, c = _cell(SD, sd * NOISE / spread)
-    for score, weight in zip(SCORES, WEIGHTS):  # noqa: B905
-        if abs(score) < 5:
-            i, a = _cell(X, abs(x + mean * u + spread * score))
-            j, b = _cell(MEAN, min(abs(mean + sd**2 * u / spread * score), MEAN[-1]))
-            for corner in range(8):
-                p, q, r = corner & 1, corner >> 1 & 1, corner >> 2
-                share = (a if p else 1 - a) * (b if q else 1 - b) * (c if r else 1 - c)
-                total += weight * share * later[i + p, j + q, k + r]
+    for place in range(len(scores)):
+        reached, moved = x + mean * u + spread * scores[place], mean + sd**2 * u / spread * scores[place]
+        total += weights[place] * _gain_value(later, reached, moved, sd * NOISE / spread)
     return total
 
 
@@ -44,7 +51,7 @@ def _gain_best(later, x, mean, sd):
         tried = np.minimum(np.maximum(best + np.linspace(-reach, reach, points), -3.0), 3.0)
         worth = np.empty(points)
         for place in range(points):
-            worth[place] = _gain_backup(later, x, mean, sd, tried[place])
+            worth[place] = _gain_backup(later, x, mean, sd, tried[place], SCORES, WEIGHTS)
         best, value, reach = tried[worth.argmax()], worth.max(), 4 / 3 * reach / (points - 1)
     return value
 
@@ -59,19 +66,20 @@ def gain_values():
     return values
 
 
-def gain_optimum(values: np.ndarray) -> float:
-    return _gain_best(values[1], 3.0, 0.0, 1.0)
+def gain_estimates(values: np.ndarray, states: np.ndarray, actions: np.ndarray) -> tuple[float, float]:
+    """One run's return less its luck, and the sum of its action gaps, whose mean is the regret.
 
-
-def gain_regret(values: np.ndarray, states: np.ndarray, actions: np.ndarray) -> float:
-    """The sum of one run's action gaps. Its mean is the optimum less the mean return, with far less noise."""
-    mean, precision, total = 0.0, 1.0, 0.0
+    Luck is each value reached less its expectation. Its mean is 0 however coarse the grid, so the first is unbiased.
+    """
+    mean, precision, total, gaps = 0.0, 1.0, 0.0, 0.0
+    scores = ndtri((np.arange(4000) + 0.5) / 4000)
     for step, (x, u, reached) in enumerate(zip(states[:-1], actions, states[1:], strict=True)):
-        here = (values[step + 1], x, mean, precision**-0.5)
-        total += _gain_best(*here) - _gain_backup(*here, u)
-        sharper = precision + (u / NOISE) ** 2
+        here, sharper = (values[step + 1], x, mean, precision**-0.5), precision + (u / NOISE) ** 2
+        gaps += _gain_best(*here) - _gain_backup(*here, u, SCORES, WEIGHTS)
         mean, precision = (mean * precision + u * (reached - x) / NOISE**2) / sharper, sharper
-    return total
+        expected = _gain_backup(*here, u, scores, np.full(len(scores), 1 / len(scores)))
+        total += expected - _gain_value(values[step + 1], reached, mean, precision**-0.5)
+    return total, gaps
 
 
 @njit

@@ -15,17 +15,17 @@ from torch import Tensor
 from metabelief.beliefs.simulators import Simulators
 from metabelief.core.muon import Muon
 from metabelief.planners.control.hyper_states import HyperStates
-from metabelief.planners.control.networks import WIDTH, ActorCritic, planning_discount
+from metabelief.planners.control.networks import WIDTH, ActorCritic
 from metabelief.planners.control.rules import ControlRules
 
 POOL = 4096  # worlds that the runs draw on
 _WORLDS = 16  # in each run's belief
-_RUNS, _STEPS = 512, 8  # played side by side, and for how long, between two fits
+_RUNS, _STEPS = 384, 16  # played side by side, and for how long, between two fits
 _RUN_LENGTH = 40  # mean steps before a run starts afresh
 _FROM_THE_START, _KNOWN = 0.4, 0.3  # shares of runs: from the problem's own start; with the task known
 _SURE = 0.9  # the weight on one world from which a task counts as known
 _NOISE = (0.7, 0.25)  # sd of the perturbation, in the first round and the last
-_TRACE = 0.85  # λ
+_TRACE = 0.92  # λ
 _POLICY_STEP = 0.2  # how far a backup of typical size moves the actor's target
 _LARGEST_GAP = 6.0  # between two backups, in typical ones
 _PULL = 0.1  # on a control outside the cube, from where no perturbation would reach it
@@ -104,7 +104,7 @@ class _ImaginedPlay:
 
     @torch.no_grad()
     def experience(self, noise: float) -> Experience:
-        networks, discount = self.networks, planning_discount(self.rules)
+        networks, discount = self.networks, self.rules.problem.discount
         played = [self._step(noise, discount) for _ in range(_STEPS)]
         features, control, direction, backups, reached, goes_on, known = map(
             torch.stack, zip(*played, strict=True)

@@ -16,16 +16,10 @@ from metabelief.planners.control.hyper_states import HyperStates
 from metabelief.planners.control.rules import ControlRules
 
 _FREQUENCIES = np.linspace(0.6, 5, 8)  # radians for each prior sd of the code
-_TIME_SCALES = torch.tensor([3.0, 15.0]).float()  # steps; an end much further off than these is out of sight
+_TIME_SCALES = torch.tensor([3.0, 12.0, 48.0]).float()  # steps, over which an end comes into view
 _GAINS = (1.5, 1.4, 0.05)  # of each layer's first weights: outputs start near 0
 WIDTH = 96
 _LARGEST = 8.0  # output of the critic, before sinh
-_FORESIGHT = (30, 50)  # the least and the most steps for 1 / (1 − discount)
-
-
-def planning_discount(rules: ControlRules) -> float:
-    """Errors grow with the steps summed. Even a short problem is discounted, or a small error would excuse delay."""
-    return min(rules.problem.discount, 1 - 1 / float(np.clip(rules.problem.horizon, *_FORESIGHT)))
 
 
 class ActorCritic:

@@ -35,7 +35,7 @@ _PROBED = ("probe.state", "probe.action", "probe.next_state")
 
 def fitted(decision: ControlDecision, imagined: int) -> ActorCritic:
     """Networks fitted to at least `imagined` steps. A model's are for its prior, and so serve every history."""
-    belief, rules, rng = decision.belief, decision.rules, decision.rng
+    belief, rules, rng = decision.belief, decision.rules.simplified, decision.rng
     origin = belief.origin() if isinstance(belief, FromModel) else None
     if origin is not None and (found := _find(origin, rules, imagined)) is not None:
         return found

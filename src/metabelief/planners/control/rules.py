@@ -1,6 +1,6 @@
 """A Problem's rules, as they apply in imagined play."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -9,9 +9,14 @@ from torch import Tensor
 from metabelief.beliefs.simulators import Simulators
 from metabelief.core.arrays import indices, numbers
 from metabelief.core.history import Step
+from metabelief.core.limits import LIMITS
+from metabelief.core.once import once
 from metabelief.core.parts import Ids, Vector
 from metabelief.core.problem import Problem
 from metabelief.core.space import Space
+
+_FORESIGHT = (30, 50)  # the least and the most steps for 1 / (1 − discount)
+_FAR = 100  # steps
 
 
 class Controls:
@@ -78,6 +83,21 @@ class ControlRules:
     @property
     def episode(self) -> int:
         return self.problem.episode or self.problem.horizon
+
+    @once
+    def simplified(self) -> "ControlRules":
+        """The rules that a value is fitted for. Its errors grow with the steps summed, and with what it must learn.
+
+        So the problem is discounted, even if short, or a small error would excuse delay; and a far end is ignored.
+        """
+        problem, foresight = self.problem, float(np.clip(self.problem.horizon, *_FORESIGHT))
+        simpler = replace(
+            problem,
+            discount=min(problem.discount, 1 - 1 / foresight),
+            horizon=problem.horizon if problem.horizon < _FAR else LIMITS["horizon"],
+            episode=self.episode if self.episode < min(_FAR, problem.horizon) else None,
+        )
+        return replace(self, problem=simpler)
 
     def depth(self, step: int, most: int) -> int:
         """The steps, up to `most`, over which an action taken at `step` can change the state."""

@@ -3,17 +3,23 @@
 Each candidate action is tried with each of the belief's worlds as the truth. After every imagined outcome the worlds
 are reweighted, and the fitted policy acts on those weights. So an action is credited with what it reveals. The
 policy's own action is left only for a gain that stands out from the critic's error and from sampling noise.
+
+A fitted policy can stall where neither the state nor the belief changes, and no single step shows a way out. There
+the search looks further, at options that act for a while as if one world were true, as Thompson sampling does.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from metabelief.beliefs.simulators import Simulators
 from metabelief.planners.control.decision import ControlDecision
 from metabelief.planners.control.hyper_states import HyperStates
-from metabelief.planners.control.networks import ActorCritic, planning_discount
+from metabelief.planners.control.networks import ActorCritic
 from metabelief.planners.control.rules import ControlRules
 from metabelief.planners.decision import Options
 
@@ -21,16 +27,12 @@ _WORLDS = 16  # for a task that is not yet identified
 _CANDIDATES = 11  # at each gain
 _NEAREST, _FURTHEST = 0.03, 2.0  # distances of the candidates from the policy's own control
 _GAINS = (1.0, 0.4, 0.0)  # a fitted policy tends to overshoot, so it is also tried damped, and switched off
-_DEPTH = 4  # in an identified task, where a step costs 1 call of a simulator and not worlds²
+_DEPTH = 4  # once the posterior is narrow, and a step costs few calls of a simulator
 _CRITIC_ERROR = 0.1  # between two leaves, as a share of the spread of values
 _TIE = 1e-5  # in the same unit, a gain too small to count
-
-
-class Candidates(NamedTuple):
-    """Each starts with its `control`, and goes on with the policy's times its `gain`."""
-
-    control: Tensor  # [tasks, candidates, size]
-    gain: Tensor  # [candidates, 1]
+_STALLED, _STILL = 5, 0.7  # steps in which no feature has moved by this much
+_SUPPOSED = (1, 6, 9, 14)  # the worlds, in stratified order, that the options suppose
+_OPTION, _OPTION_DEPTH = 8, 16  # steps for which one is followed, and judged
 
 
 def search(
@@ -44,57 +46,152 @@ def search(
     """With no candidates, the policy acts alone."""
     parts = []
     for tasks, worlds in decision.posterior.groups(_WORLDS):
-        nodes, count = HyperStates.roots(worlds, decision.here[tasks], decision.step), worlds.shape[1]
-        embedded = networks.embed(nodes.pool.code)[nodes.members]
-        features = networks.features(decision.rules, nodes, embedded)[::count]
+        root, narrow = _Root.of(decision, networks, tasks, worlds, caution), worlds.shape[1] < _WORLDS
+        features = root.features(root.nodes)[:: root.count]
         own = networks.control(features)
         if candidates == 0:
             parts.append((tasks, own, networks.value(features)))
             continue
-        gains = _GAINS if count < _WORLDS else _GAINS[:1]
-        tried = _candidates(decision.rules, own, candidates or _CANDIDATES, gains, decision.rng)
-        steps = min(depth or (_DEPTH if count < _WORLDS else 1), decision.problem.horizon - decision.step)
-        earned, leaf = _rollouts(decision, networks, nodes, embedded, tried, steps)
-        value, leaf = (earned + leaf).view(len(tasks), count, -1), leaf.view(len(tasks), count, -1).mean(1)
-        usual = decision.rules.controls.place(own)
-        doubt = (leaf - leaf.gather(1, usual)).clamp(0, _CRITIC_ERROR * networks.spread)
-        # Worlds come in stratified order, so the error of a mean shows in the differences between neighbours.
-        gap = value - value.gather(2, usual[:, None].expand(-1, count, 1))
-        doubt += caution * (gap.diff(dim=1).square().sum(1) / (2 * count * max(count - 1, 1))).sqrt()
-        doubt += _TIE * networks.spread * (torch.arange(leaf.shape[1]) != usual)
-        parts.append((tasks, tried.control, value.mean(1) - doubt))
+        tried, value = root.improved(own, candidates or _CANDIDATES, depth, narrow)
+        if not narrow:
+            following, control = _follow_options(root, tasks, worlds, features[:, 0])
+            tried = torch.where(following[:, None, None], control, tried)
+        parts.append((tasks, tried, value))
     return decision.weighed(parts)
 
 
-def _rollouts(
-    decision: ControlDecision,
-    networks: ActorCritic,
-    nodes: HyperStates,
-    embedded: Tensor,
-    tried: Candidates,
-    steps: int,
-) -> tuple[Tensor, Tensor]:
-    """[runs, candidates] the discounted rewards on the way, and the discounted value at the end."""
-    rules, count, discount = decision.rules, nodes.members.shape[1], planning_discount(decision.rules)
-    control, earned = tried.control.repeat_interleave(count, 0), torch.zeros(()).float()
-    for ahead in range(steps):
-        reward, nodes = nodes.advance(rules, control, decision.rng, nominal=count == 1)
-        earned, features = earned + discount**ahead * reward, networks.features(rules, nodes, embedded)
-        if ahead < steps - 1:
-            control = networks.control(features).clamp(-1, 1) * tried.gain
-    return earned, discount**steps * networks.value(features) * (nodes.step < rules.problem.horizon)
+@dataclass(frozen=True)
+class _Root:
+    """Some tasks' hyper-states, each with `count` worlds."""
+
+    decision: ControlDecision
+    networks: ActorCritic
+    nodes: HyperStates
+    embedded: Tensor  # [runs, count, embedding]
+    caution: float
+
+    @classmethod
+    def of(
+        cls,
+        decision: ControlDecision,
+        networks: ActorCritic,
+        tasks: Tensor,
+        worlds: Simulators,
+        caution: float,
+    ) -> Self:
+        nodes = HyperStates.roots(worlds, decision.here[tasks], decision.step)
+        return cls(decision, networks, nodes, networks.embed(nodes.pool.code)[nodes.members], caution)
+
+    @property
+    def count(self) -> int:
+        return self.nodes.members.shape[1]
+
+    def features(self, nodes: HyperStates) -> Tensor:
+        return self.networks.features(self.decision.rules.simplified, nodes, self.embedded)
+
+    def improved(
+        self, own: Tensor, candidates: int, depth: int | None, narrow: bool
+    ) -> tuple[Tensor, Tensor]:
+        """[tasks, n, size] controls around the policy's own, and their values."""
+        rules, gains = self.decision.rules, _GAINS if narrow else _GAINS[:1]
+        tried, gain = _candidates(rules, own, candidates, gains, self.decision.rng)
+
+        def policy(nodes: HyperStates, ahead: int) -> Tensor:
+            if not ahead:
+                return tried.repeat_interleave(self.count, 0)
+            return self.networks.control(self.features(nodes)).clamp(-1, 1) * gain
+
+        return tried, self.values(policy, depth or (_DEPTH if narrow else 1), rules.controls.place(own))
+
+    def best_option(self) -> Tensor:
+        """[tasks] the world to suppose, or −1 to keep to the policy."""
+        supposed = torch.tensor([-1, *_SUPPOSED])
+        certain = torch.eye(self.count).float()[supposed]
+
+        def policy(nodes: HyperStates, ahead: int) -> Tensor:
+            follows = (supposed >= 0) & (nodes.weight.amax(-1) < 0.5) & (ahead < _OPTION)
+            weight, branches = torch.where(follows[..., None], certain, nodes.weight), follows.shape
+            state = nodes.state.expand(*branches, *nodes.state.shape[2:])
+            return self.networks.control(
+                self.features(replace(nodes, weight=weight, state=state, step=nodes.step.expand(branches)))
+            )
+
+        usual = torch.zeros(len(self.nodes.truth) // self.count, 1, dtype=torch.long)
+        return supposed[self.values(policy, _OPTION_DEPTH, usual).argmax(-1)]
+
+    def values(self, policy: Callable[[HyperStates, int], Tensor], depth: int, usual: Tensor) -> Tensor:
+        """[tasks, branches] the mean returns of `policy`'s branches, less the doubt that they beat the `usual` one."""
+        decision, nodes, count, earned = self.decision, self.nodes, self.count, torch.zeros(()).float()
+        rules, left = decision.rules.simplified, decision.problem.horizon - decision.step
+        for ahead in range(min(depth, left)):
+            reward, nodes = nodes.advance(rules, policy(nodes, ahead), decision.rng, nominal=count == 1)
+            earned = earned + rules.problem.discount**ahead * reward
+        running = (nodes.step < rules.problem.horizon) & (depth < left)
+        leaf = rules.problem.discount**depth * self.networks.value(self.features(nodes)) * running
+        value, leaf = (earned + leaf).view(len(usual), count, -1), leaf.view(len(usual), count, -1).mean(1)
+        doubt = (leaf - leaf.gather(1, usual)).clamp(0, _CRITIC_ERROR * self.networks.spread)
+        # Worlds come in stratified order, so the error of a mean shows in the differences between neighbours.
+        gap = value - value.gather(2, usual[:, None].expand(-1, count, 1))
+        doubt += self.caution * (gap.diff(dim=1).square().sum(1) / (2 * count * max(count - 1, 1))).sqrt()
+        doubt += _TIE * self.networks.spread * (torch.arange(leaf.shape[1]) != usual)
+        return value.mean(1) - doubt
 
 
 def _candidates(
     rules: ControlRules, own: Tensor, count: int, gains: tuple[float, ...], rng: np.random.Generator
-) -> Candidates:
-    """Every id. Or at each gain, the policy's [tasks, 1, size] control and mirrored pairs around it at all scales."""
+) -> tuple[Tensor, Tensor]:
+    """[tasks, n, size] first controls, and the [n, 1] gains on the policy after them.
+
+    They are every id; or at each gain, the policy's control and mirrored pairs around it at all scales.
+    """
     if rules.controls.ids is not None:
-        return Candidates(rules.controls.each_id().expand(len(own), -1, -1), torch.ones(1, 1).float())
+        return rules.controls.each_id().expand(len(own), -1, -1), torch.ones(1, 1).float()
     pairs = max(count // 2, 1)
     direction = rng.standard_normal((len(own), len(gains), pairs, own.shape[-1]))
     distance = _NEAREST * (_FURTHEST / _NEAREST) ** ((np.arange(pairs) + rng.random((len(gains), 1))) / pairs)
     shift = direction * distance[..., None] / np.linalg.norm(direction, axis=-1, keepdims=True)
     shifts = torch.from_numpy(np.concatenate([0 * shift[:, :, :1], shift, -shift], 2)).float()
     gain = torch.tensor(gains).float().repeat_interleave(2 * pairs + 1)[:, None]
-    return Candidates((own.clamp(-1, 1) * gain + shifts.flatten(1, 2)).clamp(-1, 1), gain)
+    return (own.clamp(-1, 1) * gain + shifts.flatten(1, 2)).clamp(-1, 1), gain
+
+
+@dataclass(frozen=True)
+class _Progress:
+    """What an agent keeps of each task."""
+
+    features: Tensor  # [tasks, features] as they were at the step `since`
+    since: Tensor
+    supposed: (
+        Tensor  # [tasks, dimensions] the code of the world that an option supposes, up to the step `until`
+    )
+    until: Tensor
+
+
+def _follow_options(
+    root: _Root, tasks: Tensor, worlds: Simulators, features: Tensor
+) -> tuple[Tensor, Tensor]:
+    """[tasks] flags on those that follow an option, and their [tasks, 1, size] controls."""
+    decision, networks, step, size = (
+        root.decision,
+        root.networks,
+        root.decision.step,
+        root.decision.belief.size,
+    )
+    kept = decision.memory.get("progress")
+    if kept is None or len(kept.since) != size or (kept.since > step).any():
+        blank = (torch.zeros(size, part.shape[-1]).float() for part in (features, worlds.code))
+        kept = _Progress(
+            next(blank), torch.full((size,), step), next(blank), torch.zeros(size, dtype=torch.long)
+        )
+        decision.memory["progress"] = kept
+    moved = ((features - kept.features[tasks]).abs().amax(-1) > _STILL) | (kept.until[tasks] > step)
+    kept.features[tasks[moved]], kept.since[tasks[moved]] = features[moved], step
+    if len(stalled := (kept.since[tasks] <= step - _STALLED).nonzero()[:, 0]):
+        best = _Root.of(decision, networks, tasks[stalled], worlds[stalled], root.caution).best_option()
+        kept.supposed[tasks[stalled]] = worlds.code[stalled, best].float()
+        kept.since[tasks[stalled]], kept.until[tasks[stalled]] = step, step + _OPTION * (best >= 0)
+    certain = HyperStates.roots(worlds[:, :1], decision.here[tasks], step)
+    embedded = networks.embed(kept.supposed[tasks, None])
+    return kept.until[tasks] > step, networks.control(
+        networks.features(decision.rules.simplified, certain, embedded)
+    )

@@ -59,7 +59,7 @@ def perturbed(rules: ControlRules, plan: Tensor, count: int, rng: np.random.Gene
     for white, correlation in zip(noise, _CORRELATIONS, strict=True):
         white[:, :, 1:] *= np.sqrt(1 - correlation**2)
         white[:] = np.tril(correlation**lag) @ white  # an AR(1) process
-    noise *= np.exp(rng.uniform(*np.log(_SIZES), (*noise.shape[:3], 1, 1)))
+    noise *= np.exp(rng.uniform(np.log(_SIZES[0]), np.log(_SIZES[1]), (*noise.shape[:3], 1, 1)))
     plans = (plan[:, None] + torch.from_numpy(np.concatenate(noise, 1)).float()).clamp(-1, 1)
     if rules.controls.ids is None:
         return plans
