@@ -10,8 +10,10 @@ from gymnasium.spaces import Box, Discrete
 import metabelief as mb
 from metabelief.beliefs.simulators import Origin, Simulators
 from metabelief.core.history import Step
+from metabelief.planners.agent import Prepared
 from metabelief.planners.control import offline
 from metabelief.planners.control.hyper_states import HyperStates
+from metabelief.planners.control.networks import ActorCritic
 from metabelief.planners.control.rules import ControlRules
 
 LINE = mb.Space(state=Box(-9, 9, (1,)), action=Box(-1, 1, (1,)))
@@ -140,6 +142,20 @@ def test_auto_pays_for_information_only_while_it_can_be_used():
     assert playing.act(unsure, state=[0], step=1) != 2
     assert playing.act(Among([[-1.0], [1.0]], Doors), state=[[-1], [1]], step=1).tolist() == [0, 1]
     assert agent("greedy", horizon=2).act(unsure, state=[0]) != 2
+
+
+def test_the_search_finds_a_way_out_where_the_policy_stalls():
+    """This policy steers to 0 if it is sure of the gain, and otherwise does nothing. Its critic is blind."""
+    belief, problem = Among([-0.5, 0.5], noise=0.01), mb.Problem(horizon=30)
+    networks = ActorCritic.untrained(
+        ControlRules.of(problem, LINE), torch.tensor([[-1.0], [1.0]]), 1, np.random.default_rng(0)
+    )
+    networks.control = lambda features: -features[..., :1] * features[..., 1:2].round(decimals=1)
+    networks.value = lambda features: 0 * features[..., 0]
+    playing = Prepared(mb.planner("tree_search"), None, networks).start(problem, seed=0)
+    pushes = [abs(playing.act(belief, state=[2], step=step)[0]) for step in range(7)]
+    assert max(pushes[:4]) < 0.5
+    assert pushes[-1] == 1
 
 
 def test_learning_takes_the_most_informative_action():

@@ -100,7 +100,7 @@ def _rules(belief: Any, problem: Problem) -> ControlRules:
     """A step beyond the data costs the span of the rewards in random play, so it is no better than the worst."""
     rules, rng = ControlRules.of(problem, belief.space), np.random.default_rng(0)
     worlds: Simulators = flattened(Posterior.of(belief, _WORLDS, rng).resampled(_WORLDS, torch.arange(1)))
-    action = rules.controls.action(torch.zeros(_WORLDS, 1, rules.controls.size))
+    action = rules.controls.action(torch.zeros(_WORLDS, 1, rules.controls.size, dtype=torch.float32))
     if worlds.uncovered(belief.space.state.zeros(_WORLDS, 1), action) is None:
         return rules
     _, rewards = wander(worlds, rules, rng)

@@ -83,6 +83,11 @@ class ActorCritic:
         # asinh keeps a state that has run far away from swamping the other features.
         return torch.cat([1.5 * (2 * state).asinh(), mean, 2 * sd - 1, waves, clock], -1)
 
+    def distance(self, first: Tensor, second: Tensor, rules: ControlRules) -> Tensor:
+        """[...] between two states, in sds of each coordinate."""
+        difference = rules.space.state.encode(first) - rules.space.state.encode(second)
+        return (difference / self.tensors["state.sd"]).norm(dim=-1)
+
     def control(self, features: Tensor) -> Tensor:
         """[..., size] the policy's mean control."""
         return self._perceptron("actor", features)

@@ -11,6 +11,7 @@ from metabelief.core.seeds import choose
 from metabelief.planners.control.decision import ControlDecision
 from metabelief.planners.control.hyper_states import HyperStates
 from metabelief.planners.control.shooting import DEPTH, Plans, optimise, perturbed
+from metabelief.planners.control.worlds import nearest_if_plausible
 from metabelief.planners.decision import Options
 
 _WORLDS = 12  # over which a plan is averaged, until the task is identified
@@ -22,7 +23,9 @@ def random(decision: ControlDecision) -> Options:
     controls, tasks = decision.rules.controls, decision.belief.size
     drawn = torch.from_numpy(decision.rng.uniform(-1, 1, (tasks, 1, controls.size))).float()
     control = drawn if controls.ids is None else controls.each_id().expand(tasks, -1, -1)
-    return decision.weighed([(torch.arange(tasks), control, torch.zeros(control.shape[:2]))])
+    return decision.weighed(
+        [(torch.arange(tasks), control, torch.zeros(control.shape[:2], dtype=torch.float32))]
+    )
 
 
 def greedy(decision: ControlDecision, depth: int | None) -> Options:
@@ -41,10 +44,7 @@ class _Followed:
 
 
 def thompson(decision: ControlDecision, depth: int | None, stretch: int | None, refutable: bool) -> Options:
-    """The best sequence in one drawn world, which is kept for a stretch or until the belief has left it behind.
-
-    It is left behind once it lies further from all fresh draws than any of those lies from the rest.
-    """
+    """The best sequence in one drawn world, which is kept for a stretch or until the belief has left it behind."""
     posterior, rules, step = decision.posterior, decision.rules, decision.step
     tasks = torch.arange(decision.belief.size)
     chances = np.broadcast_to(
@@ -54,9 +54,8 @@ def thompson(decision: ControlDecision, depth: int | None, stretch: int | None, 
     code, kept = draws.code.float(), decision.memory.get("followed")
     if kept is None or kept.step != step - 1 or len(kept.code) != len(tasks):
         kept = _Followed(code[:, 0].clone(), torch.zeros_like(tasks), step)
-    distance, nearest = (code - kept.code[:, None]).norm(dim=-1).min(-1)
-    apart = torch.cdist(code, code).topk(2, largest=False).values[..., 1].amax(-1)
-    stale = (kept.until <= step) | ((distance > apart) & refutable)
+    nearest, plausible = nearest_if_plausible(kept.code, draws)
+    stale = (kept.until <= step) | (~plausible & refutable)
     length = stretch or rules.depth(step, rules.problem.episode or depth or DEPTH)
     kept.code[stale], kept.until[stale], nearest[stale], kept.step = code[stale, 0], step + length, 0, step
     decision.memory["followed"] = kept

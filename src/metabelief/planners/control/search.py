@@ -21,6 +21,7 @@ from metabelief.planners.control.decision import ControlDecision
 from metabelief.planners.control.hyper_states import HyperStates
 from metabelief.planners.control.networks import ActorCritic
 from metabelief.planners.control.rules import ControlRules
+from metabelief.planners.control.worlds import nearest_if_plausible
 from metabelief.planners.decision import Options
 
 _WORLDS = 16  # for a task that is not yet identified
@@ -30,7 +31,9 @@ _GAINS = (1.0, 0.4, 0.0)  # a fitted policy tends to overshoot, so it is also tr
 _DEPTH = 4  # once the posterior is narrow, and a step costs few calls of a simulator
 _CRITIC_ERROR = 0.1  # between two leaves, as a share of the spread of values
 _TIE = 1e-5  # in the same unit, a gain too small to count
+_AT_REST = 0.003  # the most that a state then moves in a step, in sds of each coordinate
 _STALLED, _STILL = 5, 0.7  # steps in which no feature has moved by this much
+_REFUTED = 0.01  # the weight below which an option gives up its world
 _SUPPOSED = (1, 6, 9, 14)  # the worlds, in stratified order, that the options suppose
 _OPTION, _OPTION_DEPTH = 8, 16  # steps for which one is followed, and judged
 
@@ -109,7 +112,7 @@ class _Root:
         certain = torch.eye(self.count).float()[supposed]
 
         def policy(nodes: HyperStates, ahead: int) -> Tensor:
-            follows = (supposed >= 0) & (nodes.weight.amax(-1) < 0.5) & (ahead < _OPTION)
+            follows = (supposed >= 0) & ((nodes.weight * certain).sum(-1) > _REFUTED) & (ahead < _OPTION)
             weight, branches = torch.where(follows[..., None], certain, nodes.weight), follows.shape
             state = nodes.state.expand(*branches, *nodes.state.shape[2:])
             return self.networks.control(
@@ -124,10 +127,20 @@ class _Root:
         decision, nodes, count, earned = self.decision, self.nodes, self.count, torch.zeros(()).float()
         rules, left = decision.rules.simplified, decision.problem.horizon - decision.step
         for ahead in range(min(depth, left)):
-            reward, nodes = nodes.advance(rules, policy(nodes, ahead), decision.rng, nominal=count == 1)
+            before, (reward, nodes) = (
+                nodes,
+                nodes.advance(rules, policy(nodes, ahead), decision.rng, nominal=count == 1),
+            )
             earned = earned + rules.problem.discount**ahead * reward
-        running = (nodes.step < rules.problem.horizon) & (depth < left)
-        leaf = rules.problem.discount**depth * self.networks.value(self.features(nodes)) * running
+        leaf = self.networks.value(self.features(nodes))
+        if (
+            count == 1
+        ):  # a rollout that has come to rest can go on earning the same, which is surer than the critic
+            resting = self.networks.distance(before.state, nodes.state, rules) < _AT_REST
+            leaf = torch.where(
+                resting, leaf.maximum(reward * rules.problem.weight(decision.step + depth)), leaf
+            )
+        leaf = leaf * rules.problem.discount**depth * (nodes.step < rules.problem.horizon) * (depth < left)
         value, leaf = (earned + leaf).view(len(usual), count, -1), leaf.view(len(usual), count, -1).mean(1)
         doubt = (leaf - leaf.gather(1, usual)).clamp(0, _CRITIC_ERROR * self.networks.spread)
         # Worlds come in stratified order, so the error of a mean shows in the differences between neighbours.
@@ -184,6 +197,7 @@ def _follow_options(
             next(blank), torch.full((size,), step), next(blank), torch.zeros(size, dtype=torch.long)
         )
         decision.memory["progress"] = kept
+    kept.until[tasks] *= nearest_if_plausible(kept.supposed[tasks], worlds)[1]
     moved = ((features - kept.features[tasks]).abs().amax(-1) > _STILL) | (kept.until[tasks] > step)
     kept.features[tasks[moved]], kept.since[tasks[moved]] = features[moved], step
     if len(stalled := (kept.since[tasks] <= step - _STALLED).nonzero()[:, 0]):

@@ -73,7 +73,7 @@ def returns(rules: ControlRules, worlds: Simulators, state: Tensor, control: Ten
     state, total, weight = (
         state[:, None, None],
         torch.zeros(*worlds.shape, control.shape[1]).float(),
-        torch.ones(()),
+        torch.ones((), dtype=torch.float32),
     )
     for action in rules.controls.action(control)[:, None].unbind(3):
         outcome = worlds.mean(state, action)

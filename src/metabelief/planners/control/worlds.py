@@ -62,3 +62,14 @@ def flattened(worlds: Simulators) -> Simulators:
     """[tasks × worlds] from [tasks, worlds]."""
     place = torch.arange(worlds.shape.numel())
     return worlds[place // worlds.shape[1], place % worlds.shape[1]]
+
+
+def nearest_if_plausible(code: Tensor, draws: Simulators) -> tuple[Tensor, Tensor]:
+    """[tasks] the nearest of a posterior's [tasks, n] draws to each code, and whether the code could be one more.
+
+    It could not if it lies further from them all than any of them lies from the rest.
+    """
+    drawn = draws.code.float()
+    distance, nearest = (drawn - code[:, None]).norm(dim=-1).min(-1)
+    apart = (drawn[:, None] - drawn[:, :, None]).norm(dim=-1).topk(2, largest=False).values[..., 1]
+    return nearest, distance <= apart.amax(-1)
