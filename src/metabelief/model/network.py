@@ -42,6 +42,7 @@ class Network(nn.Module):
     starts: Tensor  # [2, samples, *state] states that episodes began in, and states that they reached
     folders: tuple[Path, ...] = ()  # where offline planning may lie; new work goes to the last
     batch_size = 64  # the default number of tasks in a batch
+    judged_tasks = 160  # the most on which training's verdict runs its belief
     lr = 3e-3  # the default peak learning rate
 
     def __init__(

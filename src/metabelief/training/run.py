@@ -34,7 +34,7 @@ from metabelief.training.trainer import Reporting
 STATE = "resume.pt"
 _DEFAULT_MINUTES = 2.0
 _HELD_OUT_DRAWS, _HELD_OUT_TASKS = 8, 32
-_JUDGED_TASKS, _STEPS_A_JUDGED_TASK = (16, 160), 2  # so that the verdict costs a small share of the run
+_FEWEST_JUDGED, _STEPS_A_JUDGED_TASK = 16, 2  # so that the verdict costs a small share of the run
 
 
 @isolated()
@@ -209,7 +209,7 @@ def _assemble(module: MetaTraining, hardware: dict[str, Any]) -> Model:
     if not (last := losses(final)).isfinite().all():
         raise ValueError("training diverged: the loss on fresh tasks is not finite. Lower lr")
     network.calibrate(prior, generator(recipe["seed"], "calibration"))
-    tasks = int(np.clip(module.progress.step // _STEPS_A_JUDGED_TASK, *_JUDGED_TASKS))
+    tasks = int(np.clip(module.progress.step // _STEPS_A_JUDGED_TASK, _FEWEST_JUDGED, network.judged_tasks))
     rows = network.batches.histories(prior, tasks, verdict.LENGTHS[-1] + 1, rng)
     scores = {"steps": module.progress.step, "seconds": round(module.progress.seconds, 1)}
     scores |= verdict.loss_scores(last, earlier)

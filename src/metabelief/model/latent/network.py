@@ -74,7 +74,7 @@ class LatentNetwork(Network):
     """
 
     batches: LatentBatches
-    batch_size, lr = 32, 8e-3
+    batch_size, lr, judged_tasks = 32, 8e-3, 32
     starts: Tensor
 
     def __init__(
