@@ -132,9 +132,14 @@ def pendulum_optimum(mass, length, angle, speed, steps=200):
             values[step, i, j] = best
     total = 0.0
     for step in range(steps):
-        tried = [_swing(mass, length, angle, speed, torque) for torque in np.linspace(-2, 2, 41)]
-        worth = np.array([one[0] + _read(values[step + 1], *_place(one[1], one[2])) for one in tried])
-        reward, angle, speed = tried[worth.argmax()]
+        best, taken = -np.inf, 0.0
+        for torque in np.linspace(-2, 2, 41):
+            reward, turned, faster = _swing(mass, length, angle, speed, torque)
+            row, column, a, b = _place(turned, faster)
+            worth = reward + _read(values[step + 1], row, column, a, b)
+            if worth > best:
+                best, taken = worth, torque
+        reward, angle, speed = _swing(mass, length, angle, speed, taken)
         total += reward
     return total
 
