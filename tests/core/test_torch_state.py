@@ -91,3 +91,18 @@ def test_no_constant_takes_the_dtype_that_is_the_default_on_import():
     sources = {file: file.read_text("utf-8") for file in Path(mb.__file__).parent.rglob("*.py")}
     trees = {file: ast.parse(text) for file, text in sources.items() if "torch." in text}
     assert [f"{file}:{line}" for file, tree in trees.items() for line in untyped(tree)] == []
+
+
+@pytest.mark.parametrize("planner", ["thompson", "greedy"])
+def test_planners_step_a_learned_models_worlds_under_float64(planner):
+    def action():
+        belief = (
+            mb.load("unknown_gain")
+            .belief()
+            .update(state=[[3]], action=[[2]], reward=[-1.4], next_state=[[1]])
+        )
+        return mb.planner(planner).start(mb.Problem(horizon=2), seed=0).act(belief, state=[1])
+
+    with float64_by_default():
+        found = action()
+    assert found == pytest.approx(action(), abs=0.05)
