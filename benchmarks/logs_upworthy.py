@@ -16,9 +16,9 @@ from scipy.stats import betabinom
 import metabelief as mb
 from metabelief.evaluation.replay import groups, model_player, play
 from metabelief.evaluation.standard_errors import mean_se
-from metabelief.logs.features.regression import fit_effects
 from metabelief.logs.layout import Layout
 from metabelief.logs.log import read_log
+from metabelief.logs.regression import fit_effects
 
 COLUMNS = {"task": "test_id", "arm": "arm", "reward": "clicks", "count": "impressions", "time": "date"}
 BUDGET, NOISE_DRAWS = 10_000, 10

@@ -10,7 +10,7 @@ from metabelief.core.limits import check_limit
 from metabelief.core.seeds import generator
 from metabelief.logs.actions import LoggedActions
 from metabelief.logs.arms import LoggedBandit
-from metabelief.logs.features.prior import DescribedArms
+from metabelief.logs.described import DescribedArms
 from metabelief.logs.held_out import Split
 from metabelief.logs.log import Log, read_log
 from metabelief.logs.trajectories.prior import LoggedSimulator

@@ -9,9 +9,9 @@ import torch
 from metabelief.beliefs.pooled import PooledBelief
 from metabelief.beliefs.shifted import ShiftedBelief, odds_factors
 from metabelief.logs.arms import LoggedBandit
-from metabelief.logs.features.regression import fit_effects
 from metabelief.logs.held_out import Split
 from metabelief.logs.log import Log
+from metabelief.logs.regression import fit_effects
 
 _WITHOUT = "the same network, not given the features"
 
