@@ -21,6 +21,7 @@ _ALL_ACTIONS, _SOME_ACTIONS = 1024, 512
 _BASIS = 256
 _REMEMBERED, _DRAWS = 384, 4
 _WORK = 1e8  # tasks completed × points², which bounds the time that takes
+_STEPS_A_TASK, _STEPS = 15, (200, 700)  # of training; the least and the most
 _SCORED_ACTIONS = 24
 
 
@@ -70,9 +71,17 @@ class LoggedActions(FromLog, PastTasks):
             usable=usable,
             drawn=np.flatnonzero(usable),
         )
-        self.log, self.split, self.process, self.recipe = log, split, process, {"steps": 700}
+        self.log, self.split, self.process, self.recipe = (
+            log,
+            split,
+            process,
+            {"steps": int(np.clip(_STEPS_A_TASK * len(log), *_STEPS))},
+        )
         self.remembered = tasks[:_REMEMBERED]
         self._validation = np.flatnonzero(np.isin(tasks, split.validation))
+
+    def overrides(self, hook: str) -> bool:
+        return super().overrides(hook) and (hook != "validation_loss" or len(self._validation) > 0)
 
     def validation_loss(self, network: Any) -> float:
         held = copy.copy(self)

@@ -11,6 +11,7 @@ from scipy.special import stdtrit
 from metabelief.logs.log import Log
 
 _FEWEST = 5
+_VALIDATED = 40  # of fewer tasks, the share that would stop training early is too small to say when
 _NEGLIGIBLE = 0.05  # nats a task
 _CANDIDATES = 50_000  # the most actions that a model's card lists
 
@@ -36,7 +37,7 @@ class Split:
         if log.times is not None:
             order = order[log.times[order].argsort(stable=True)]
         assessed = int(np.clip(round(0.15 * len(log)), 2, 500))
-        validated = int(np.clip(round(0.08 * len(log)), 1, 100)) * validate
+        validated = min(round(0.08 * len(log)), 100) * (validate and len(log) >= _VALIDATED)
         return cls(*np.split(order, [len(log) - assessed - validated, len(log) - assessed]))
 
 

@@ -32,6 +32,10 @@ from metabelief.priors.past import PastTasks
 _PROCESS_FEATURES, _TASK_FEATURES = 11, 10
 _TAIL = 2.0  # the weight of the score for results above the best so far, which decisions turn on
 _NOISE_LOSS = 0.1  # the weight of the error in the log of the noise's sd
+_HYPERPARAMETER_PRIOR, _READ_OUT_PRIOR = (
+    2.0,
+    1.0,
+)  # half the precisions of normal priors about the starting values
 _FURTHEST_LEAN = 6  # sds that a component may move towards any one anchor
 _HIDING = (
     0.25  # the share of draws that hide from the memory a sixth of one input's levels, or of the actions
@@ -60,12 +64,7 @@ class RecallNetwork(Network):
         )
         self.read = nn.Linear(width, components * (heads + 5))
         nn.init.zeros_(self.read.weight)
-        start = torch.zeros(components, heads + 5)
-        start[:, 1], start[:, 2] = (
-            torch.linspace(0.3, -0.3, components),
-            torch.linspace(-0.7, 0.5, components),
-        )
-        self.read.bias = nn.Parameter(start.flatten())
+        self.read.bias = nn.Parameter(_starting_read_out(components, heads + 5).flatten())
 
     def tables(self) -> list[nn.Parameter]:
         return list(self.hyperparameters.parameters())
@@ -94,7 +93,12 @@ class RecallNetwork(Network):
         return Encoded(Regression(self.hyperparameters, self.memory, attention, seen, moments, sd), own, past)
 
     def decode(self, encoded: Encoded, asked: Recalled) -> Marginals:
-        """Until the last lines, tensors are [tasks, processes or 1, queries or 1].
+        return self._decode(encoded, asked)[0]
+
+    def _decode(self, encoded: Encoded, asked: Recalled) -> tuple[Marginals, Tensor]:
+        """The prediction, and the layers' raw part in it.
+
+        Until the last lines, tensors are [tasks, processes or 1, queries or 1].
 
         The bare factors in the features only bring each to about unit size.
         """
@@ -159,7 +163,9 @@ class RecallNetwork(Network):
         shift = sd * raw[..., 1] + (raw[..., 3:] * limit * torch.tanh(anchors / limit)).sum(-1)
         noise = _geometric_mean(fit.size * fit.noise.sqrt())
         spread = sd * (free * raw[..., 2].clamp(-3.5, 3)).exp()
-        return Marginals(raw[..., 0].log_softmax(-1), mean + free * shift, spread, noise.expand_as(spread))
+        return Marginals(
+            raw[..., 0].log_softmax(-1), mean + free * shift, spread, noise.expand_as(spread)
+        ), raw
 
     def _recalled(self, prior: PastTasks, rng: np.random.Generator) -> Recalled:
         """[points] what the memory holds of the prior's points, now and then with some hidden."""
@@ -172,14 +178,29 @@ class RecallNetwork(Network):
     def loss(self, batch: RecallBatch) -> Tensor:
         with torch.autocast(batch.truth.device.type, enabled=False):
             encoded = self.encode(batch.table[batch.tried], batch.moments, batch.usable)
-            marginals = self.decode(encoded, batch.table[batch.asked])
+            marginals, adjustment = self._decode(encoded, batch.table[batch.asked])
             value, truth = marginals.value(), batch.truth
             best = encoded.own.best * (encoded.own.n > 0)
             density = value.log_prob(truth)
             below = value.log_weight + torch.special.log_ndtr((best - value.loc) / value.scale)
             censored = torch.where(truth > best[..., 0], density, below.logsumexp(-1))  # a proper score too
             noise_error = ((batch.noise + 1e-9) / marginals.noise[:, 0, 0]).log()
-            return -(density + _TAIL * censored).mean() + _NOISE_LOSS * (noise_error**2 + 1).sqrt().mean()
+            fit = -(density + _TAIL * censored).mean() + _NOISE_LOSS * (noise_error**2 + 1).sqrt().mean()
+            return fit + self._penalty(adjustment) / self.memory.shapes.shape[1]
+
+    def _penalty(self, adjustment: Tensor) -> Tensor:
+        """Minus the log prior of what is learned, which the loss counts once against all the past tasks.
+
+        However many tasks are drawn from a few past ones, they say no more than those few do. So the processes
+        stay near their starting values, and the prediction near theirs, until many past tasks say otherwise.
+        """
+        moved = (
+            (adjustment - _starting_read_out(*adjustment.shape[-2:]).to(adjustment)).square().sum((-2, -1))
+        )
+        return (
+            _HYPERPARAMETER_PRIOR * self.hyperparameters.distance_from_start()
+            + _READ_OUT_PRIOR * moved.mean()
+        )
 
     def belief(self, space: Space, tasks: int | None) -> RecallBelief:
         space = space.require(Features, "network=recall")
@@ -197,6 +218,13 @@ def _known(memory: Memory, rng: np.random.Generator) -> Tensor | None:
     number = int(codes.max()) + 1
     known = ~torch.isin(codes, torch.from_numpy(rng.choice(number, 1 + number // 6, replace=False)))
     return known if known.any() else None
+
+
+def _starting_read_out(components: int, outputs: int) -> Tensor:
+    """A mixture about the processes' own prediction, whose wider components lie lower."""
+    start = torch.zeros(components, outputs)
+    start[:, 1], start[:, 2] = torch.linspace(0.3, -0.3, components), torch.linspace(-0.7, 0.5, components)
+    return start
 
 
 def _geometric_mean(by_process: Tensor) -> Tensor:

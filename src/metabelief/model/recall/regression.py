@@ -28,6 +28,10 @@ _START = {
     "size": 1.0,  # a task's expected sd, over the attended tasks'
     "df": 2.0,  # pseudo-observations behind that
 }
+_SPREAD, _GOLDEN = (
+    0.5,
+    0.618,
+)  # how far processes start apart, and a step that gives each hyperparameter its own phase
 _NOISE_DF = 4  # repeats that a process's noise level counts for, against the task's own
 _LEAST_OWN, _LEAST_NOISE = 1e-4, 1e-6  # variances
 
@@ -41,13 +45,22 @@ class PriorAt:
     variance: Tensor
 
 
+def _starting_values(processes: int) -> Tensor:
+    """[processes, hyperparameters] logarithms, spread evenly about `_START` so that the processes differ."""
+    turns = torch.arange(processes)[:, None] / processes + torch.arange(len(_START)) * _GOLDEN
+    return torch.tensor(list(_START.values())).log() + _SPREAD * torch.sin(2 * math.pi * turns)
+
+
 class Hyperparameters(nn.Module):
     def __init__(self, processes: int, inputs: int) -> None:
         super().__init__()
-        self.log_values = nn.Parameter(
-            torch.tensor(list(_START.values())).log() + 0.5 * torch.randn(processes, len(_START))
-        )
+        self.log_values = nn.Parameter(_starting_values(processes))
         self.log_weight = nn.Parameter(torch.linspace(-1, 1, processes)[:, None].repeat(1, inputs))
+
+    def distance_from_start(self) -> Tensor:
+        """Squared, in logarithms. The noise starts from the log's own, and is left out."""
+        gaps = self.log_values - _starting_values(len(self.log_values)).to(self.log_values)
+        return (gaps * gaps.new_tensor([name != "noise" for name in _START])).square().sum()
 
     def expect_noise(self, variance: float) -> None:
         self.log_values.data[:, list(_START).index("noise")] = math.log(variance + 1e-5)
