@@ -12,7 +12,7 @@ import metabelief as mb
 from metabelief.cli.output import show
 from metabelief.evaluation.standard_errors import mean_se
 
-TASKS = {"unknown_gain": 128, "signpost": 32, "semicircle": 32, "pendulum": 64, "machine_wear": 16}
+TASKS = {"unknown_gain": 128, "signpost": 16, "semicircle": 32, "pendulum": 48, "machine_wear": 16}
 
 
 class Runs(NamedTuple):
@@ -63,8 +63,8 @@ def measures(name: str, runs: Runs) -> dict[str, tuple[float, float]]:
     if name == "unknown_gain":
         values = optima.gain_values()
         paths = zip(runs.state[..., 0], runs.action[..., 0], strict=True)
-        steady, gaps = np.array([optima.gain_estimates(values, *path) for path in paths]).T
-        found |= {"return less luck": stratified_se(steady), "Bayes regret": mean_se(gaps)}
+        steady = np.array([optima.gain_return(values, *path) for path in paths])
+        found |= {"return, with a control variate": stratified_se(steady)}
     if name == "pendulum":
         best = optima.pendulum_optima(runs.tasks, runs.state[:, 0])
         extra = 100 * (best - runs.total) / -best.mean()

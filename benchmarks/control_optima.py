@@ -66,20 +66,19 @@ def gain_values():
     return values
 
 
-def gain_estimates(values: np.ndarray, states: np.ndarray, actions: np.ndarray) -> tuple[float, float]:
-    """One run's return less its luck, and the sum of its action gaps, whose mean is the regret.
+def gain_return(values: np.ndarray, states: np.ndarray, actions: np.ndarray) -> float:
+    """One run's return less a control variate: the sum of each backup's realised value less its expectation.
 
-    Luck is each value reached less its expectation. Its mean is 0 however coarse the grid, so the first is unbiased.
+    That has mean 0 however coarse the grid, and takes away most of the noise.
     """
-    mean, precision, total, gaps = 0.0, 1.0, 0.0, 0.0
+    mean, precision, total = 0.0, 1.0, 0.0
     scores = ndtri((np.arange(4000) + 0.5) / 4000)
     for step, (x, u, reached) in enumerate(zip(states[:-1], actions, states[1:], strict=True)):
         here, sharper = (values[step + 1], x, mean, precision**-0.5), precision + (u / NOISE) ** 2
-        gaps += _gain_best(*here) - _gain_backup(*here, u, SCORES, WEIGHTS)
         mean, precision = (mean * precision + u * (reached - x) / NOISE**2) / sharper, sharper
         expected = _gain_backup(*here, u, scores, np.full(len(scores), 1 / len(scores)))
         total += expected - _gain_value(values[step + 1], reached, mean, precision**-0.5)
-    return total, gaps
+    return total
 
 
 @njit
