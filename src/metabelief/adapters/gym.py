@@ -1,7 +1,6 @@
 """Any prior as a Gymnasium environment, and any belief as part of an observation."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
@@ -14,13 +13,10 @@ from metabelief.core import catalog
 from metabelief.core.arrays import flags
 from metabelief.core.problem import Problem
 from metabelief.core.space import Space
-from metabelief.core.tabular import Tabular
-from metabelief.core.worlds import Worlds
 from metabelief.priors.base import Prior, take
 from metabelief.priors.base import prior as named
 from metabelief.priors.check import stated_problem
-from metabelief.priors.domains import Domain, domain
-from metabelief.priors.tabular import TabularPrior
+from metabelief.priors.domains import Domain, OneTask, domain
 
 Transition = tuple[Any, float, bool, bool, dict[str, Any]]
 
@@ -115,23 +111,6 @@ def _row(space: Space, state: Any, action: Any, reward: float, reached: Any, end
     return row | ({"terminated": ended} if space.terminated else {})
 
 
-@dataclass(frozen=True)
-class _OneTask(TabularPrior):
-    """A domain, as the prior that always draws its task."""
-
-    source: Domain
-
-    @property
-    def space(self) -> Tabular:
-        return self.source.prior.space
-
-    def sample_tasks(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        return np.zeros(n)
-
-    def worlds(self, tasks: np.ndarray) -> Worlds:
-        return self.source.worlds(len(tasks))
-
-
 def make_env(
     prior: str | Prior | Domain,
     *,
@@ -150,7 +129,7 @@ def make_env(
     if problem is not None and rules:
         raise ValueError(f"give either a problem or rules such as {next(iter(rules))}=, not both")
     problem = problem or stated_problem(source, **rules)
-    return PriorEnv(_OneTask(source) if isinstance(source, Domain) else source, problem)
+    return PriorEnv(OneTask(source) if isinstance(source, Domain) else source, problem)
 
 
 class BeliefWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):

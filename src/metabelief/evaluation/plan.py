@@ -1,19 +1,15 @@
 """Run a planner on tasks drawn from a prior, or on a fixed domain, and score it."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from metabelief.beliefs.base import Belief
 from metabelief.core import catalog
 from metabelief.core.arrays import whole
 from metabelief.core.limits import check_limit
 from metabelief.core.problem import Problem
-from metabelief.core.tabular import Tabular
-from metabelief.core.worlds import Worlds
 from metabelief.evaluation.plan_report import plan_result
 from metabelief.evaluation.play import play
 from metabelief.evaluation.report import Result, short_name
@@ -25,7 +21,6 @@ from metabelief.planners import base as planners
 from metabelief.priors import base as priors
 from metabelief.priors import domains
 from metabelief.priors.check import stated_problem
-from metabelief.priors.tabular import TabularPrior
 
 
 def plan(
@@ -90,7 +85,7 @@ def plan(
         raise ValueError(f"plan starts every task from one single belief; got a batch of {start.tasks}")
 
     began = time.process_time()
-    run = play(_Repeated(fixed) if fixed else source, start, chosen, problem, tasks, seed)
+    run = play(domains.OneTask(fixed) if fixed else source, start, chosen, problem, tasks, seed)
     about = {
         "domain" if fixed else "prior": short_name((fixed or source).name),
         "belief": kind,
@@ -105,20 +100,3 @@ def plan(
         "seconds_per_step": (time.process_time() - began) / (tasks * problem.horizon),
     }
     return plan_result(run, start, problem.episode, about)
-
-
-@dataclass(frozen=True)
-class _Repeated(TabularPrior):
-    """A domain, as a prior that always draws its one task."""
-
-    domain: domains.Domain
-
-    @property
-    def space(self) -> Tabular:
-        return self.domain.prior.space
-
-    def sample_tasks(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        return np.zeros(n)
-
-    def worlds(self, tasks: np.ndarray) -> Worlds:
-        return self.domain.worlds(len(tasks))

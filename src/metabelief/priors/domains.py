@@ -12,6 +12,7 @@ from metabelief.beliefs.filter import read_chances
 from metabelief.core import catalog
 from metabelief.core.arrays import numbers
 from metabelief.core.problem import Problem
+from metabelief.core.tabular import Tabular
 from metabelief.core.worlds import Worlds
 from metabelief.priors.base import prior
 from metabelief.priors.finite.grids import neighbours, slippery, square
@@ -50,6 +51,23 @@ class Domain(ABC):
     @property
     def name(self) -> str:
         return str(catalog.origin(self)["name"])
+
+
+@dataclass(frozen=True)
+class OneTask(TabularPrior):
+    """A domain, as the prior that always draws its task."""
+
+    domain: Domain
+
+    @property
+    def space(self) -> Tabular:
+        return self.domain.prior.space
+
+    def sample_tasks(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        return np.zeros(n)
+
+    def worlds(self, tasks: np.ndarray) -> Worlds:
+        return self.domain.worlds(len(tasks))
 
 
 @dataclass(frozen=True, kw_only=True)
