@@ -21,13 +21,14 @@ from metabelief.priors.tabular import TabularPrior
 
 _WIDE, _PLAIN = 0.02, 0.01  # the least shares of tasks that stray from the past, and that ignore it
 _CELLS_A_STEP = 600
-_SCORED_TASKS, _SCORED_ARMS = 2000, 30
+_SCORED_TASKS = 2000
 
 
 class LoggedBandit(FromLog, TabularPrior):
     """Draws tasks from a hierarchy fitted to the log, or, as far as that explains it no better, ignores the log."""
 
     conjugate_name = "fitted conjugate prior"
+    scored_arms = 30
 
     def __init__(self, log: Log, split: Split, rng: np.random.Generator) -> None:
         self.log, self.split = log, split
@@ -82,7 +83,7 @@ class LoggedBandit(FromLog, TabularPrior):
         ).sum(-1)
 
     def _fitted_distribution(self) -> Tensor:
-        _, moments = self.log.padded(self.split.training[-_SCORED_TASKS:], _SCORED_ARMS)
+        _, moments = self.log.padded(self.split.training[-_SCORED_TASKS:], self.scored_arms)
         start, binary = self.hierarchy.plain, self.log.layout.binary
 
         def distribution(free: np.ndarray) -> Tensor:
@@ -98,15 +99,16 @@ class LoggedBandit(FromLog, TabularPrior):
 
     def log_scores(self, model: Any, log: Log) -> dict[str, np.ndarray]:
         """Each arm is predicted from those before it, and the terms add up to the task's likelihood."""
-        action, moments = log.padded(np.arange(len(log)), _SCORED_ARMS)
+        action, moments = log.padded(np.arange(len(log)), self.scored_arms)
         belief = model.belief(tasks=len(log), **({"actions": action.shape[1]} if log.layout.arm else {}))
         if not isinstance(belief, PooledBelief):  # a sequence model reads sums in closed form only
             belief = ConjugateBelief(belief.space, belief.tasks, belief.mixture)
-        scores = self._learned_scores(belief, log, action, moments) | {
-            self.conjugate_name: self._evidence(self._fitted_distribution(), moments),
-            "no transfer": self._evidence(self.hierarchy.plain, moments),
-        }
-        return {name: score.numpy() for name, score in scores.items()}
+        scores = self._learned_scores(belief, log, action, moments)
+        return {name: score.numpy() for name, score in scores.items()} | self.baseline_scores(moments)
+
+    def baseline_scores(self, moments: np.ndarray) -> dict[str, np.ndarray]:
+        priors = {self.conjugate_name: self._fitted_distribution(), "no transfer": self.hierarchy.plain}
+        return {name: self._evidence(prior, moments).numpy() for name, prior in priors.items()}
 
     def _learned_scores(
         self, belief: PooledBelief, log: Log, action: np.ndarray, moments: np.ndarray

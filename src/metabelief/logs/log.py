@@ -37,6 +37,7 @@ class Log:
     description: str
     descriptions: pd.DataFrame | None = None  # the distinct values of the arms' features
     unused: Sequence[str] = ()  # the table's other columns
+    singles: np.ndarray | None = None  # the gains, cell by cell, where local arms have a real one a row
 
     def __len__(self) -> int:
         return len(self.names)
@@ -85,7 +86,7 @@ class Log:
     def take(self, tasks: np.ndarray) -> Self:
         edges, cells = np.r_[0, self.sizes[tasks].cumsum()], self.cells_of(tasks)
         times = None if self.times is None else self.times[tasks]
-        kept = {"action": self.action[cells], "moments": self.moments[cells]}
+        kept = {"action": self.action[cells], "moments": self.moments[cells], "singles": None}
         return replace(self, names=self.names[tasks], times=times, edges=edges, **kept)
 
     def padded(self, tasks: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
@@ -188,9 +189,10 @@ def read_log(
     )
     if not len(order):
         raise ValueError(f"{table.name}: {count!r} is 0 in every row")
-    owner, chosen, moments, first = _pool(
-        tasks.codes[order], chosen[order], layout.gain(total, pulls)[order], pulls[order]
-    )
+    gains, singles = layout.gain(total, pulls)[order], None
+    owner, chosen, moments, first = _pool(tasks.codes[order], chosen[order], gains, pulls[order])
+    if arm and not binary and (pulls[order] == 1).all():
+        singles = gains[pd.Index(series[order[first]]).get_indexer(series[order]).argsort(stable=True)]
     if binary:
         size, _, rate, _ = moments.T
         moments = np.stack([size, size, rate, size * rate * (1 - rate)], -1)
@@ -209,6 +211,7 @@ def read_log(
         + f" Not used: {', '.join(table.unused)}." * bool(table.unused),
         descriptions,
         table.unused,
+        singles,
     )
 
 

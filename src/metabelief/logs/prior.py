@@ -9,6 +9,7 @@ import pandas as pd
 from metabelief.core.limits import check_limit
 from metabelief.core.seeds import generator
 from metabelief.logs.actions import LoggedActions
+from metabelief.logs.amounts import LoggedAmounts, has_shape
 from metabelief.logs.arms import LoggedBandit
 from metabelief.logs.described import DescribedArms
 from metabelief.logs.held_out import Split
@@ -41,7 +42,7 @@ def prior_from_logs(
     outcome: str | None = None,
     cumulative: bool | None = None,
     seed: int = 0,
-) -> LoggedBandit | LoggedActions | LoggedSimulator:
+) -> LoggedBandit | LoggedAmounts | LoggedActions | LoggedSimulator:
     """A prior over tasks like those in `source`: a CSV, TSV, Parquet or xlsx file, or a DataFrame.
 
     The columns that `generate` writes need no naming.
@@ -103,7 +104,7 @@ def prior_from_logs(
     return LoggedSimulator(read_trajectories(source, roles, direction), seed)
 
 
-def _bandit_prior(log: Log, seed: int) -> LoggedBandit | LoggedActions:
+def _bandit_prior(log: Log, seed: int) -> LoggedBandit | LoggedAmounts | LoggedActions:
     layout, rng = log.layout, generator(seed, "logs")
     check_limit("inputs", len(layout.action))
     if log.sizes.max() < 2:
@@ -112,7 +113,6 @@ def _bandit_prior(log: Log, seed: int) -> LoggedBandit | LoggedActions:
         )
     if layout.candidates is None or (layout.binary and len(layout.candidates) <= _NAMED_ARMS):
         check_limit("arms", log.sizes.max())
-        return (DescribedArms if layout.features else LoggedBandit)(
-            log, Split.of(log, rng, validate=False), rng
-        )
+        kind = DescribedArms if layout.features else LoggedAmounts if has_shape(log) else LoggedBandit
+        return kind(log, Split.of(log, rng, validate=False), rng)
     return LoggedActions(log, Split.of(log, rng, validate=True), rng)
