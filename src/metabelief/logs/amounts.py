@@ -12,7 +12,9 @@ import torch
 from scipy.special import ndtri, softmax
 from scipy.stats import kurtosis, norm, rankdata, skew
 
+from metabelief.core.outcomes.amount import Amount
 from metabelief.core.outcomes.dirichlet_process import ROWS, SQUARES
+from metabelief.core.outcomes.histogram import fit_bins
 from metabelief.core.tabular import Tabular
 from metabelief.logs.arms import LoggedBandit
 from metabelief.logs.held_out import FromLog, Split
@@ -22,6 +24,7 @@ from metabelief.priors.base import Prior, Tasks
 _LEAST_ROWS = 5  # of a usual cell, for its shape to show
 _SKEW, _KURTOSIS = 0.5, 1.0  # residuals with less of both are taken as normal
 _MOST_LEVELS, _ROWS_A_LEVEL, _VALUES = 16, 2000, 4096
+_CONCENTRATION = 40.0  # real arms are not exact tilts of the past, so their own rewards must soon outweigh it
 _TILTS = np.linspace(-4, 4, 65)  # by the normal score of a value's rank, which no wild value can dominate
 
 
@@ -73,10 +76,11 @@ class LoggedAmounts(FromLog, Prior):
         )
         self._normal = LoggedBandit(replace(log, moments=steady), split, rng)
         self.actions = self._normal.actions
+        self._kind = Amount(*fit_bins(np.concatenate(samples)), concentration=_CONCENTRATION)
 
     @property
     def space(self) -> Tabular:
-        return Tabular(actions=self.actions, rewards="real", exchangeable=True)
+        return Tabular(actions=self.actions, rewards=self._kind, exchangeable=True)
 
     def sample_tasks(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """[n, arms] places among all the tilted distributions. One between two is a mixture of them."""

@@ -1,5 +1,6 @@
 """A real reward of any shape: exact zeros, skew, counts, ratings or losses."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -37,6 +38,7 @@ class Amount(Normal):
 
     atoms: tuple[float, ...] = ()
     ranges: tuple[Bin, ...] = ()
+    concentration: float | None = None  # the most pulls that a prior's shape is worth, where it is only approximate
 
     @cached_property
     def _bins(self) -> Tensor:
@@ -137,4 +139,4 @@ class Amount(Normal):
     def conjugate_head(self) -> ConjugateHead:
         if not len(self._bins):
             raise ValueError("amounts with no bins have no unit: use network=amounts, or rewards='real'")
-        return AmountHead(self._bins[:, :2].mean(-1))
+        return AmountHead(self._bins[:, :2].mean(-1), self.concentration or math.inf)

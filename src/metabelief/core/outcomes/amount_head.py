@@ -30,8 +30,9 @@ class AmountHead(ConjugateHead):
     processes: Tensor  # [groups, members, statistics]
     centres: Tensor  # [bins]
 
-    def __init__(self, centres: Tensor) -> None:
+    def __init__(self, centres: Tensor, most_concentration: float) -> None:
         super().__init__()
+        self.most_concentration = most_concentration
         self.register_buffer("centres", centres, persistent=False)
         self.register_buffer("processes", centres.new_ones(_GROUPS, _MEMBERS, BINS.start + len(centres)))
 
@@ -54,7 +55,7 @@ class AmountHead(ConjugateHead):
         )  # Hellinger's, squared
         nearest = distance.fill_diagonal_(torch.inf).topk(_NEIGHBOURS, largest=False).indices
         concentration = (
-            (noise / gap.gather(1, nearest).mean(-1)).clamp(min=_LEAST_CONCENTRATION).minimum(pulls)
+            (noise / gap.gather(1, nearest).mean(-1)).clamp(_LEAST_CONCENTRATION, self.most_concentration).minimum(pulls)
         )
         processes = seen * (concentration / pulls)[:, None]
         processes[:, MEAN] = mean
