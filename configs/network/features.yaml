@@ -1,2 +1,2 @@
 _target_: metabelief.model.gp.network.FeatureNetwork
-_about_: least-squares heads tuned by a transformer, for feature vectors
+_about_: Gaussian processes whose hyperparameters a transformer infers, for feature vectors

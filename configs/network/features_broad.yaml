@@ -1,5 +1,5 @@
 _target_: metabelief.model.gp.network.FeatureNetwork
-_about_: the same with more heads and layers, for broad priors over functions
+_about_: the same with more processes and layers, for broad priors over functions
 heads: 6
 layers: 4
 width: 48

@@ -1,5 +1,5 @@
 _target_: metabelief.model.gp.network.FeatureNetwork
-_about_: the same with few heads and long histories, for contextual bandits
+_about_: the same with one process and long histories, for contextual bandits
 heads: 1
 layers: 0
 neighbours: 0

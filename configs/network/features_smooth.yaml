@@ -1,5 +1,5 @@
 _target_: metabelief.model.gp.network.FeatureNetwork
-_about_: the same with plain RBF heads, for priors over smooth functions
+_about_: the same with plain RBF kernels, for priors over smooth functions
 heads: 6
 neighbours: 0
 rows: 56

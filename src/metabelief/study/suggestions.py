@@ -93,7 +93,9 @@ class Request:
 
     def _choose(self, state: State, rows: np.ndarray, n: int, count: int) -> np.ndarray:
         actions, guide = state.actions[rows], cast(FeatureBelief, state.fit.guide)
-        places, nugget = (np.arange(len(rows)), 0.0) if self.planner else state.fit.focus(actions, n)
+        # With repeats a trust region would never run out of rows, and so might never move.
+        free = self.planner or self.repeat
+        places, nugget = (np.arange(len(rows)), 0.0) if free else state.fit.focus(actions, n)
         return places[
             choose(self.planner, guide, actions[places], n, nugget=nugget, **self._context(state, count))
         ]
@@ -102,15 +104,11 @@ class Request:
         state, space = self.state, self.state.options.space
         assert space is not None
         if state.options.surrogate.unit_free:
-            avoid = None if self.repeat else state.actions
-            points = propose(
-                self.planner,
-                cast(FeatureBelief, state.fit.guide),
-                n,
-                snap=space.snap,
-                avoid=avoid,
-                **self._context(state, count),
-            )
+            avoid, context = None if self.repeat else state.actions, self._context(state, count)
+            guide = cast(FeatureBelief, state.fit.guide)
+            # Quicker, and safe where neither the belief nor the planner is the user's, who may want gradients.
+            with torch.inference_mode(self.planner is None and guide is not state.fit.belief):
+                points = propose(self.planner, guide, n, snap=space.snap, avoid=avoid, **context)
             return state.options.including(space.decode(points))
         wide, rows = state.widened(2 * n, self.rng)
         rows = np.unique(rows if self.repeat else rows[rows >= len(state.options.frame)])
