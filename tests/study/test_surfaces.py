@@ -79,6 +79,18 @@ def test_rare_large_sales_count_in_full_however_many_visitors():
     assert (summary["low"] - 0.1 < truth).mean() > 0.7 < (truth < summary["high"] + 0.1).mean()
 
 
+@pytest.mark.parametrize("buying", [0.3, 1])
+def test_skewed_noise_with_no_repeats_is_averaged_too(buying):
+    rng = np.random.default_rng(1)
+    x = rng.random(250)
+    sales = (rng.random(250) < buying) * np.exp(2 * x + rng.normal(size=250))
+    fit = told(x, sales, "maximize").state.fit
+    mean = fit.means(x[:, None], rng).mean
+    assert mean.mean() == pytest.approx(sales.mean(), abs=sales.std() / np.sqrt(250))
+    assert mean[x > 0.5].mean() > 1.5 * mean[x < 0.5].mean()
+    assert not fit.unlikely(x[:, None]).any()
+
+
 def test_one_huge_sale_belongs_to_its_own_input_only():
     x, sales = X.repeat(8), np.random.default_rng(0).normal(10, 1, 88)
     summary = told(x, altered(sales, 40, 8010), "maximize").summary()

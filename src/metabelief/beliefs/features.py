@@ -55,6 +55,10 @@ class FeatureBelief(Belief):
     def _draw(self, state: Tensor, action: Tensor, worlds: int, rng: np.random.Generator) -> Tensor:
         """[size, worlds, queries] joint draws of the mean reward; with classes, [..., classes] chances."""
 
+    def unwarped(self) -> Self:
+        """The same belief with no output warp. Its `value` is then the mean of skewed noise, and not the median."""
+        return self
+
     def suppose(self, *, action: Any, reward: Any, context: Any = None) -> Self:
         """The belief after imagined outcomes. Unlike `update`, it does not encode the history again."""
         rows = {"state": context, "action": action, "reward": reward, "next_state": None, "count": None}

@@ -70,18 +70,19 @@ class Ensemble:
 class EnsembleBelief(FeatureBelief):
     """The history is encoded when first asked about, so a run of updates costs nothing."""
 
-    encode: Callable[[Features, History], Ensemble] = field(repr=False)
+    encode: Callable[[Features, History, bool], Ensemble] = field(repr=False)
     space: Features
     tasks: int | None
     history: History = field(repr=False)
     supposed: int = 0
+    warped: bool = True  # where the outcomes have no scale
     _cache: list[Ensemble] = field(default_factory=list, repr=False)
 
     @property
     def ensemble(self) -> Ensemble:
         if not self._cache:
             with torch.no_grad():
-                self._cache.append(self.encode(self.space, self.history))
+                self._cache.append(self.encode(self.space, self.history, self.warped))
         return self._cache[0]
 
     def absorb(self, history: History) -> Self:
@@ -95,6 +96,9 @@ class EnsembleBelief(FeatureBelief):
         if not self.history.rows:  # with nothing seen, there are no hyperparameters worth keeping
             return later
         return replace(later, supposed=self.supposed + history.rows, _cache=[self.ensemble.extend(history)])
+
+    def unwarped(self) -> Self:
+        return replace(self, warped=False, supposed=0, _cache=[])
 
     def _select(self, index: Tensor, tasks: int | None) -> Self:
         cache = [ensemble.select(index) for ensemble in self._cache]

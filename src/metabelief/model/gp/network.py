@@ -74,7 +74,11 @@ class FeatureNetwork(Network):
         inputs, numbers = (named * (space.contexts + size) for size in (space.inputs, space.levels.count(0)))
         self.transformer = HyperparameterTransformer(heads, layers, width, _SUMMARY, inputs, plain)
         neighbours = 0 if space.scale_free else neighbours
-        self.readout = LabelReadout(_SUMMARY) if space.classes else RealReadout(_SUMMARY, neighbours, numbers)
+        self.readout = (
+            LabelReadout(_SUMMARY)
+            if space.classes
+            else RealReadout(_SUMMARY, neighbours, numbers, space.scale_free)
+        )
         self.evidence_power = nn.Parameter(
             torch.tensor(0.4)
         )  # tempers the evidence in the processes' weights
@@ -121,9 +125,10 @@ class FeatureNetwork(Network):
         space = space.require(Features, "network=features")
         return EnsembleBelief(self.encode, space, tasks, space.empty_history(batch_size(tasks)))
 
-    def encode(self, space: Features, history: History) -> Ensemble:
+    def encode(self, space: Features, history: History, warped: bool = True) -> Ensemble:
         scales = self.get_buffer("outcome_scale"), self.get_buffer("context_scale")
         scaling = Scaling.of(space, history, *scales, self.plain)
+        scaling = scaling if warped else replace(scaling, extent=None)
         seen = scaling.observations(history)
         sample, exact = seen.thinned(TUNED_ROWS), history.rows <= EXACT_ROWS
         design = describe_design(sample, (2 * space.scale_free, self.batches.rows), space.classes)

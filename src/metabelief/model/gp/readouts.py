@@ -18,8 +18,9 @@ _LOG_CONCENTRATION = (-3, 8)  # the range of a Dirichlet's total
 class RealReadout(nn.Module):
     """A normal for each process, corrected in units of its own sd, so that corrections fade as data come in."""
 
-    def __init__(self, width: int, neighbours: int, named: int) -> None:
+    def __init__(self, width: int, neighbours: int, named: int, warped: bool) -> None:
         super().__init__()
+        self.warped = warped
         self.named = named  # leading columns that the correction may read, where inputs have a fixed meaning
         self.embed = nn.Linear(6 + named, width)
         self.correct = perceptron(width, width, 3)[1:]
@@ -33,7 +34,7 @@ class RealReadout(nn.Module):
         weight, log_sd = log_weight.exp()[:, None], sd.log()
         typical = weight @ log_sd
         # Warped processes each have a scale of their own, so their means cannot be compared.
-        apart = torch.zeros_like(sd) if fit.warp else _asinh((mean - weight @ mean) / sd)
+        apart = torch.zeros_like(sd) if self.warped else _asinh((mean - weight @ mean) / sd)
         ratios = log_sd / 3, (log_sd - prior.log() / 2) / 3, (log_sd - noise.log()) / 3
         features = torch.stack([_asinh(mean), *ratios, apart, log_sd - typical], -1)
         if self.named:

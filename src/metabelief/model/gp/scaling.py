@@ -93,8 +93,10 @@ class Scaling:
 
     def warp(self, inner: Warp | None) -> Warp | None:
         """The processes' warp, for outcomes in their own units."""
-        if inner is None or self.constant is None:
+        if self.constant is None:
             return None
+        one = torch.ones_like(self.unit)
+        inner = inner or Warp(one, one, one, STRAIGHT * one)
         inner, sign, size = inner.map(lambda part: part.mT), self.unit.sign(), self.unit.abs()
         bend = inner.bend.masked_fill(self.constant, STRAIGHT)
         return Warp(sign, sign * self.centre + size * inner.low, size * inner.span, bend)

@@ -2,7 +2,8 @@
 
 Many repeats of one input are averaged before anything else, so a rare large sale counts in full. A result that then
 stands far from the rest is a suspect, and it is wild if the surface fitted to the others makes it very unlikely: a
-case-deletion diagnostic (Geisser, 1980). A wild result bears on its own input, and not on the surface.
+case-deletion diagnostic (Geisser, 1980). A wild result bears on its own input, and not on the surface. Where the
+noise itself proves skewed, as with one visitor at each price, nothing is wild and the surface is fitted with no warp.
 """
 
 from dataclasses import dataclass, replace
@@ -31,6 +32,10 @@ _TRENDING = (
 )
 _SURROUNDED = 0.75  # the others pin a value down if its sd is below this share of theirs
 _LARGEST_LEAD = 2  # ranges of the other results, by which a wild one may lead them in the search
+# With so many results, the noise is skewed if the ordinary ones' residuals average _BIASED standard errors, or all
+# of them _OFTEN_WILD, which takes at least nine wild ones.
+_SKEW_AFTER, _BIASED, _OFTEN_WILD = 50, 2, 3
+_NOISY = 0.2  # provided that the ordinary residuals have this share of those results' sd
 _LEVELS = 2**22
 
 
@@ -54,6 +59,7 @@ class Verdict:
     unlikely: np.ndarray  # wild, with no wild neighbour to bear it out
     mistaken: np.ndarray  # a slipped decimal point, or contradicted by a repeat
     good: np.ndarray  # above what the others predict
+    skewed: bool = False  # whether the noise is
 
 
 class Screening:
@@ -90,12 +96,13 @@ class Screening:
         check_limit("observations", len(points), "Round the inputs, so that more of the results are repeats.")
         self._given(np.ones(len(cells), bool))  # the model refuses what it cannot take
 
-    def _given(self, kept: np.ndarray, gain: np.ndarray | None = None) -> FeatureBelief:
+    def _given(self, kept: np.ndarray, gain: np.ndarray | None = None, skewed: bool = False) -> FeatureBelief:
         unit, own, count = self._rows
         chosen = kept[unit]
         parts = self.units.point[unit[chosen]], (own if gain is None else gain)[chosen], count[chosen]
         action, mean, pulls = (torch.tensor(part, dtype=torch.float64)[None] for part in parts)
-        return self.prior.absorb(replace(single_pulls(action[..., :0], action, mean * pulls), count=pulls))
+        prior = self.prior.unwarped() if skewed else self.prior
+        return prior.absorb(replace(single_pulls(action[..., :0], action, mean * pulls), count=pulls))
 
     @cached_property
     def tree(self) -> KDTree:
@@ -103,13 +110,26 @@ class Screening:
 
     @cached_property
     def verdict(self) -> Verdict:
-        units, size = self.units, len(self.units.gain)
-        suspects = none = np.zeros(size, bool)
-        if size > _NEIGHBOURS:
-            distance, near = self.tree.query(units.point, _NEIGHBOURS + 1)
-            others = np.argsort(near == np.arange(size)[:, None], kind="stable")[:, :_NEIGHBOURS]
-            near = np.take_along_axis(near, others, 1)
-            suspects = _suspects(units.gain, near, distance.mean(1) + 1e-12)
+        gain, size = self.units.gain, len(self.units.gain)
+        none = np.zeros(size, bool)
+        if size <= _NEIGHBOURS:
+            return Verdict(self._given(~none), none, none, none, none)
+        distance, near = self.tree.query(self.units.point, _NEIGHBOURS + 1)
+        others = np.argsort(near == np.arange(size)[:, None], kind="stable")[:, :_NEIGHBOURS]
+        near = np.take_along_axis(near, others, 1)
+        verdict = self._tried(_suspects(gain, near, distance.mean(1) + 1e-12), near)
+        # The neighbours alone rule skew out in most studies, with no surface to fit.
+        if size >= _SKEW_AFTER and _bias(gain - np.median(gain[near], 1)) > _BIASED:
+            ordinary = ~verdict.apart
+            residual = gain - verdict.belief.value(action=self.units.point).mean.numpy()
+            skewed = _bias(residual[ordinary]) > _BIASED or _bias(residual) > _OFTEN_WILD
+            if skewed and residual[ordinary].std() > _NOISY * gain[ordinary].std():
+                return Verdict(self._given(~none, skewed=True), none, none, none, none, skewed=True)
+        return verdict
+
+    def _tried(self, suspects: np.ndarray, near: np.ndarray) -> Verdict:
+        units, size = self.units, len(suspects)
+        none = np.zeros(size, bool)
         while True:  # each suspect that is cleared may explain further ones
             belief = self._given(~suspects)
             if not suspects.any():
@@ -140,8 +160,14 @@ class Screening:
         if self.prior.space.scale_free:
             gain = np.round((gain - ordinary.min()) / (np.ptp(ordinary) or 1) * _LEVELS) / _LEVELS
         return (
-            self._given(kept, gain) if self.prior.space.scale_free or verdict.apart.any() else verdict.belief
+            self._given(kept, gain, verdict.skewed)
+            if self.prior.space.scale_free or verdict.apart.any()
+            else verdict.belief
         )
+
+
+def _bias(residual: np.ndarray) -> float:
+    return float(abs(residual.sum()) / (np.linalg.norm(residual) or 1))
 
 
 def _suspects(gain: np.ndarray, near: np.ndarray, room: np.ndarray) -> np.ndarray:
