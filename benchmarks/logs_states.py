@@ -158,15 +158,16 @@ def logged(name, tasks, seed):
     return pd.concat(steps, ignore_index=True)
 
 
-def control(name, out, tuning, tasks, reference):
+def control(name, out, tuning, tasks, reference, imagined):
     table = logged(name, 300, seed=int(tuning))
     print(f"The controller earns {table.groupby('task').reward.sum().mean():.1f}")
     model, returns = trained(out, table), {}
-    players = {"logs": (model, "auto"), "simulator": (reference or name, "auto"), "random": (model, "random")}
+    ours = mb.planner("tree_search", imagined=imagined) if imagined else "auto"
+    players = {"logs": (model, ours), "simulator": (reference or name, "auto"), "random": (model, "random")}
     for player, (source, planner) in players.items():
         began = time.process_time()
         result = mb.plan(name, model=source, planner=planner, tasks=tasks, seed=10 + tuning)
-        returns[player] = result.tasks["return"].to_numpy()
+        returns[player] = result.tables["tasks.csv"]["return"].to_numpy()
         show(f"{player} ({time.process_time() - began:.0f} CPU seconds)", returns[player])
     ours, theirs = (returns[player] - returns["random"] for player in ("logs", "simulator"))
     share = ours.mean() / theirs.mean()
@@ -175,9 +176,9 @@ def control(name, out, tuning, tasks, reference):
 
 def scale(out, rows):
     """Run each size in a process of its own, as the peak memory is the process's."""
-    path = out.with_name(f"pendulum-{rows}.csv")
+    path = out.with_name(f"machine_wear-{rows}.csv")
     if not path.exists():
-        logged("pendulum", rows // 200, seed=2).to_csv(path, index=False, float_format="%.6g")
+        logged("machine_wear", rows // 100, seed=2).to_csv(path, index=False, float_format="%.6g")
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     trained(out.with_name(f"scale-{rows}"), path)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -194,6 +195,9 @@ def main():
     parser.add_argument("--tuning", action="store_true")
     parser.add_argument("--tasks", type=int, default=200, help="that are played")
     parser.add_argument("--reference", help="the model trained on the simulator; by default the shipped one")
+    parser.add_argument(
+        "--imagined", type=int, help="less offline work than auto does, for the model from logs"
+    )
     parser.add_argument("--rows", type=int, default=1_000_000, help="for scale")
     given = parser.parse_args()
     given.out.mkdir(parents=True, exist_ok=True)
@@ -201,7 +205,7 @@ def main():
     if name == "scale":
         scale(out, given.rows)
     elif name in ("pendulum", "machine_wear"):
-        control(name, out, given.tuning, given.tasks, given.reference)
+        control(name, out, given.tuning, given.tasks, given.reference, given.imagined)
     else:
         {"orange_juice": orange_juice, "buses": buses}[name](given.data, out, given.tuning)
 

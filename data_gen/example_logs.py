@@ -1,6 +1,6 @@
 """Make an example log of past tasks, and the first results of a new one.
 
-python data_gen/example_logs.py ab|tuning|lab past.csv so_far.csv
+python data_gen/example_logs.py ab|tuning|lab|shop past.csv so_far.csv
 """
 
 import argparse
@@ -50,7 +50,20 @@ def lab(tasks: int, rng: np.random.Generator) -> pd.DataFrame:
     return frame.assign(**{"yield": (100 / (1 + np.exp(-rng.normal(logit, 0.2)))).round(1).ravel()})
 
 
-KINDS = {"ab": (ab, 200, 5), "tuning": (tuning, 30, 3), "lab": (lab, 20, 4)}  # maker, tasks, rows so far
+def shop(tasks: int, rng: np.random.Generator) -> pd.DataFrame:
+    """Forty days of prices. Each shop has its own trade and its own customers' thrift; sun and dear rivals help."""
+    shop, day = np.divmod(np.arange(tasks * 40), 40)
+    sun, (price, rival) = rng.random(len(day)) < 0.5, rng.uniform(2, 4, (2, len(day))).round(1)
+    trade, thrift = rng.normal([3, 0.8], [0.4, 0.2], (tasks, 2))[shop].T
+    sold = rng.poisson(np.exp(trade + 0.4 * sun - thrift * (price - 3) + 0.3 * (rival - 3)))
+    known = {"weather": np.where(sun, "sun", "rain"), "rival_price": rival}
+    return pd.DataFrame(
+        {"shop": shop, "day": day, **known, "price": price, "profit": (sold * (price - 1.5)).round(2)}
+    )
+
+
+# Each kind's maker, its past tasks and the rows so far.
+KINDS = {"shop": (shop, 100, 10), "ab": (ab, 200, 5), "tuning": (tuning, 30, 3), "lab": (lab, 20, 4)}
 
 
 def main() -> None:

@@ -35,6 +35,9 @@ class Settings(Command):
         None,
         description="a table of the actions to choose from; by default, those of training or the history",
     )
+    context: UserPath | None = Field(
+        None, description="for a model trained with data.context: today's, as a table of one row"
+    )
     objective: Literal["best", "total"] = Field(
         "best", description="best: find the best action; total: earn the most on the way"
     )
@@ -60,6 +63,7 @@ def run(settings: Settings) -> None:
         settings.history,
         settings.candidates,
         settings.data.model_dump(exclude_none=True),
+        settings.context,
         objective=settings.objective,
         budget=settings.budget,
         bounds=settings.bounds,
@@ -67,7 +71,7 @@ def run(settings: Settings) -> None:
         planner=chosen and planner(chosen.name, **chosen.settings),
         seed=settings.seed,
     )
-    for given in filter(None, (settings.history, settings.candidates)):
+    for given in filter(None, (settings.history, settings.candidates, settings.context)):
         for name in ("next.csv", "summary.csv"):
             if (settings.out / name).exists() and given.samefile(settings.out / name):
                 raise ValueError(f"{given} would be overwritten: move it, or choose another `out`")

@@ -1,5 +1,6 @@
 """What a model remembers of the log that it was trained on, and the belief that it gives for new candidates."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, Self
 
@@ -60,12 +61,17 @@ class Layout:
             "candidates": None if self.candidates is None else self.candidates.to_dict("list"),
         }
 
-    def read(self, table: Table) -> pd.DataFrame:
-        """The columns of `table` that say which action a row is, and the arm's features."""
+    def read(self, table: Table, only: Sequence[str] = ()) -> pd.DataFrame:
+        """The columns of `table` that say which action a row is, and the arm's features; or `only` some of them."""
         if self.encoding:
-            return self.encoding.read(table)
+            return Encoding({name: self.encoding.columns[name] for name in only or self.action}).read(table)
         labels = pd.DataFrame({self.arm: table.labels(str(self.arm))})
         return labels.assign(**self.features.read(table)) if self.features else labels
+
+    @property
+    def chosen(self) -> list[str]:
+        """The columns of `action` that are not a context."""
+        return [name for name in self.action if name not in (self.context or ())]
 
     def gain(self, reward: Any, count: Any = 1) -> Any:
         """A reward, summed over `count` pulls, as something to maximise."""

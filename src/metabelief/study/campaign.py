@@ -42,11 +42,13 @@ class Campaign:
         history: Path | None,
         candidates: Path | None,
         data: Mapping[str, Any],
+        context: Path | None = None,
         **settings: Any,
     ) -> None:
         model = model or _OUTCOMES.get(data.get("outcome", ""))
         loaded = load(model) if model else None
         self._layout = Layout.of(loaded) if loaded else None
+        self._context, self._fixed = context, (self._layout and self._layout.context) or {}
         columns = self._columns(data)
         self.reward, self.count, task = (columns.get(key) for key in ("reward", "count", "task"))
         self.task: list[str] = [task] if isinstance(task, str) else task or []
@@ -56,7 +58,7 @@ class Campaign:
         self._features = list(self._layout.features.names) if self._layout and self._layout.features else []
         self._labelled = not columns.get("action") and bool(self.inputs)
         guessed = not self.inputs
-        offered = None if candidates is None else self._candidates(candidates)
+        offered = candidates if candidates is None or self._fixed else self._candidates(candidates)
         if not self.inputs:
             raise ValueError(
                 "give candidates=FILE, a table of the settings to choose from; or, to choose among the arms "
@@ -69,6 +71,8 @@ class Campaign:
             self._table = self._history(history, required, guessed)
             self._header = self._table.header
             self._check_one_task(self._table)
+            if self._fixed and columns.get("time") in self._table:
+                self.period = columns["time"]
             self.period = self.period or dates.period_column(self._table, [*required, *self.task])
         elif self.count and not self.period:
             self.period = self._header["period"] = "period"
@@ -98,10 +102,11 @@ class Campaign:
             raise ValueError("give data.arm or data.action, not both")
         layout, columns = self._layout, dict(data)
         if layout:
-            if data.get("action", layout.action) != layout.action or ("arm" in data and layout.action):
-                trained = f"data.action={','.join(layout.action)}" if layout.action else "data.arm"
+            if data.get("action", layout.chosen) != layout.chosen or ("arm" in data and layout.action):
+                trained = f"data.action={','.join(layout.chosen)}" if layout.action else "data.arm"
                 raise ValueError(f"the model was trained with {trained}, and takes the same here")
             columns = {key: value for key, value in vars(layout).items() if value is not None} | columns
+            columns["action"] = layout.action
         if "reward" not in columns:
             raise ValueError("name the column of results, as data.reward=COLUMN")
         names = [
@@ -163,6 +168,7 @@ class Campaign:
         inputs = ", ".join(
             _extent(name, options.frame[name], options.offered, kind)
             for name, kind in options.encoding.columns.items()
+            if name not in self._fixed
         )
         used = [
             *self.inputs,
@@ -171,7 +177,7 @@ class Campaign:
             self.count,
             self.sd,
             *self.task,
-            self._periods and self.period,
+            (self._periods or self._fixed) and self.period,
         ]
         unused = [name for name in self._header if name not in used]
         why = f", as these results are of {_CHOSEN[str(study.model)]}" if options.automatic else ""
@@ -195,18 +201,27 @@ class Campaign:
 
     @cached_property
     def _summary(self) -> pd.DataFrame:
-        return self.study.summary()
+        return self.study.summary(context=self._context)
 
     def summary(self) -> pd.DataFrame:
         """The study's summary, best first."""
         ordered = self._summary.sort_values(self._summary.columns[-1], kind="stable")
         marks = ordered.columns[-6]  # `unlikely`, which is shown only if some result is
-        ordered = ordered if ordered[marks].any() else ordered.drop(columns=marks)
+        ordered = ordered if ordered[marks].any() or self._fixed else ordered.drop(columns=marks)
         return ordered.rename(columns={name: self._header[name] for name in self.inputs})
 
     def verdict(self) -> tuple[str, float | None]:
         """The best so far in words, and the expected loss of stopping now and settling on it."""
         trials = self.study.state.trials
+        if self._fixed:
+            row = self.summary().iloc[0]
+            named = ", ".join(
+                f"{name}={row[self._header[name]]}" for name in self.inputs if name not in self._fixed
+            )
+            mean, low, high, _, loss = row.iloc[-5:]
+            return f"Best in this context: {named}, with mean {mean:.4g} ({low:.4g} to {high:.4g}).", float(
+                loss
+            )
         if not len(trials.having(DONE)):
             return "No results yet.", None
         best = self.study.best()
@@ -250,7 +265,7 @@ class Campaign:
         if minimum_share:
             raise ValueError("minimum_share is for splitting traffic, which needs data.count")
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # the note says so instead
-            trials = self.study.ask(batch)
+            trials = self.study.ask(batch, context=self._context)
         note = "Next, try:" if len(trials) == batch else f"Only {len(trials)} more can be suggested:"
         return pd.DataFrame([trial.params for trial in trials]), note
 

@@ -38,6 +38,10 @@ class Options:
     @classmethod
     def of_space(cls, surrogate: Surrogate, space: SearchSpace) -> Self:
         layout = surrogate.layout
+        if layout and layout.context:
+            raise ValueError(
+                f"a model with contexts takes candidates, and not a space: list values of {layout.chosen}"
+            )
         if layout and layout.action and set(layout.action) != set(space.inputs):
             raise ValueError(
                 f"the model was trained on the inputs {layout.action}, but the space has {list(space.inputs)}"
@@ -130,7 +134,9 @@ class Options:
 
     def labels(self) -> pd.Index:
         """The candidates' inputs, as an index."""
-        inputs = self.frame.loc[self.offered, list(self.encoding.columns)]
+        inputs = self.frame.loc[
+            self.offered, [name for name in self.encoding.columns if name not in self.surrogate.context]
+        ]
         return pd.MultiIndex.from_frame(inputs) if inputs.shape[1] > 1 else pd.Index(inputs.iloc[:, 0])
 
     def find(self, points: np.ndarray) -> np.ndarray:
@@ -198,13 +204,13 @@ def candidate_frame(surrogate: Surrogate | None, given: Any, inputs: list[str] |
     layout = surrogate.layout if surrogate else None
     if surrogate and given is None:
         return plain(with_integers(surrogate.known_candidates()))
-    if inputs is None and layout:
-        inputs = list(layout.action or [str(layout.arm)])
+    if layout and (inputs is None or layout.context):
+        inputs = list(layout.chosen or [str(layout.arm)])
     if isinstance(given, Path) or (isinstance(given, str) and Path(given).suffix and Path(given).is_file()):
         table = read_table(given, inputs or [], others=True)
         given = table.frame()
         if layout and (layout.encoding or layout.features):
-            given = given.assign(**layout.read(table))
+            given = given.assign(**layout.read(table, layout.chosen))
         given = with_integers(given)
     elif isinstance(given, str) and inputs is None:
         raise ValueError(f"no such file: {given}")
@@ -221,4 +227,4 @@ def candidate_frame(surrogate: Surrogate | None, given: Any, inputs: list[str] |
         raise ValueError(
             f"the candidates have two columns named {frame.columns[frame.columns.duplicated()][0]!r}"
         )
-    return plain(frame)
+    return plain(frame.assign(**layout.context) if layout and layout.context else frame)

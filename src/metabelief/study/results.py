@@ -147,7 +147,8 @@ def _from_columns(options: Options, source: Any, told: Told, latest: float) -> R
     if value == "value" and "count" in table and "count" not in names:
         count = count or "count"
     if period is None:
-        named = period_column(table, [*names, value, count, sd])
+        timed = layout and layout.context and layout.time in table
+        named = layout.time if layout and timed else period_column(table, [*names, value, count, sd])
     results = table_results(options, table, Told(value, count, sd, named, cumulative=told.cumulative), latest)
     return results if named else replace(results, period=_periods(period, len(table), latest))
 

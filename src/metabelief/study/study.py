@@ -16,7 +16,7 @@ from metabelief.core.locks import synchronized
 from metabelief.core.seeds import generator
 from metabelief.model.model import Model
 from metabelief.planners import base as planners
-from metabelief.study import estimates, record
+from metabelief.study import contexts, estimates, record
 from metabelief.study.frames import as_frame
 from metabelief.study.merge import merge
 from metabelief.study.options import Options
@@ -84,7 +84,7 @@ class Study:
                 surrogate or choice.shipped(choice.FUNCTIONS, direction), SearchSpace(space)
             )
             options = replace(options, automatic=surrogate is None)
-        self.repeat = options.surrogate.bandit or objective == "total" if repeat is None else bool(repeat)
+        self.repeat = options.surrogate.repeats or objective == "total" if repeat is None else bool(repeat)
         self.period: float | None = None  # that of the last `allocate`, to which new trials belong
         self.state = State(replace(options, bounds=read_bounds(bounds)), Trials.pending([]))
         self._saved: dict[Path, record.Record] = {}  # what each file held when last loaded or saved
@@ -131,14 +131,15 @@ class Study:
         return int(self.state.trials.count.sum())
 
     @synchronized
-    def ask(self, n: int = 1, *, count: int = 1, allowed: Any = None) -> list[Trial]:
+    def ask(self, n: int = 1, *, count: int = 1, allowed: Any = None, context: Any = None) -> list[Trial]:
         """The next `n` trials, each of `count` pulls. They are pending until they are told.
 
         `allowed` limits this call to some candidates: their labels or rows, or a flag for each. If fewer than
         `n` are left, it returns those with a warning; if none are, it raises `Exhausted`.
+        A model trained with `data.context` needs today's `context`: a dict, a row or a file of one row.
         """
         check_limit("batch", whole("n", n), "To split many pulls between arms, use allocate.")
-        request = self._request(n * whole("count", count), allowed, "ask")
+        request = self._request(n * whole("count", count), allowed, context, "ask")
         size = min(n, request.remaining // count)
         if not size:
             raise Exhausted(
@@ -149,19 +150,25 @@ class Study:
             warnings.warn(f"only {len(rows)} of the {n} trials asked for are left to suggest", stacklevel=2)
         first = len(self.state.trials)
         self.state = State(options, self.state.trials + Trials.pending(rows, count, self._period))
-        places = [None] * len(rows) if options.space else (options.offered.cumsum() - 1)[rows].tolist()
+        places = (
+            [None] * len(rows)
+            if options.space or context is not None
+            else (options.offered.cumsum() - 1)[rows].tolist()
+        )
         made = zip(options.params(rows), places, strict=True)
         return [Trial(first + index, params, place, count) for index, (params, place) in enumerate(made)]
 
     @synchronized
-    def allocate(self, pulls: int, *, minimum_share: float = 0.0, allowed: Any = None) -> pd.Series:
+    def allocate(
+        self, pulls: int, *, minimum_share: float = 0.0, allowed: Any = None, context: Any = None
+    ) -> pd.Series:
         """How to split the next `pulls` between the candidates, in their order.
 
         It records no trial, but starts a period: the results told until the next call are compared with each other.
         """
         if self.state.options.endless:
             raise ValueError("allocate splits pulls between candidates; over a continuous space, use ask")
-        request = self._request(whole("pulls", pulls), allowed, "allocate")
+        request = self._request(whole("pulls", pulls), allowed, context, "allocate")
         if pulls > request.remaining:
             raise Exhausted(f"{pulls:,} pulls are more than the {request.remaining:,} left of the budget")
         options = self.state.options
@@ -175,7 +182,7 @@ class Study:
     def _period(self) -> float:
         return np.nan if self.period is None else self.period
 
-    def _request(self, pulls: int, allowed: Any, call: str) -> Request:
+    def _request(self, pulls: int, allowed: Any, context: Any, call: str) -> Request:
         state, spent = self.state, self.spent
         remaining = _OPEN_ENDED * (spent + pulls) - spent if self.budget is None else self.budget - spent
         if remaining <= 0:
@@ -187,7 +194,11 @@ class Study:
             which = "candidate" if allowed is None else "allowed candidate"
             raise Exhausted(f"the space is exhausted: every {which} has been tried, is pending or has failed")
         rng = generator(self.seed, call, len(state.trials))
-        return Request(state, candidates, self.objective, remaining, self.planner, self.repeat, rng)
+        asked, today = (
+            (state, candidates, self.objective, remaining, self.planner, self.repeat, rng),
+            contexts.today(state, context),
+        )
+        return Request(*asked) if today is None else contexts.ContextualRequest(*asked, today)
 
     def _flags(self, allowed: Any) -> np.ndarray:
         options = self.state.options
@@ -199,7 +210,10 @@ class Study:
                 raise ValueError(f"allowed has {len(allowed)} flags for {options.offered.sum()} candidates")
             flags[options.offered] = np.asarray(allowed)
         else:
-            frame = as_frame(allowed, list(options.encoding.columns))
+            fixed = options.surrogate.context
+            frame = as_frame(
+                allowed, [name for name in options.encoding.columns if name not in fixed]
+            ).assign(**fixed)
             rows = options.find(options.encoding.encode(frame))
             if (rows < 0).any():
                 raise ValueError(
@@ -264,18 +278,24 @@ class Study:
 
     def best(self, level: float = 0.9) -> estimates.Best:
         """The tried point with the best posterior mean, with an interval that holds it with chance `level`."""
+        if self.state.options.surrogate.context:
+            raise ValueError("the best action depends on the context: see summary(context=…)")
         return estimates.best(self.state, level, generator(self.seed, "summary"))
 
     @synchronized
-    def summary(self, level: float = 0.9) -> pd.DataFrame:
+    def summary(self, level: float = 0.9, *, context: Any = None) -> pd.DataFrame:
         """One row for each candidate and each other point tried, with what is believed of it.
 
         `mean`, `low` and `high` describe its mean result. `p_best` is its chance of being the best of these
         rows, and `expected_loss` is what is lost, for each pull, by stopping now and settling on it.
         `unlikely` marks a row with a result that the others make very unlikely.
+        With a `context`, the rows are the candidates in it, and `covered` says which of them the log supports.
         """
-        statistics = estimates.summary(self.state, level, generator(self.seed, "summary"))
-        return _beside(self.state.options.frame, statistics).rename_axis("row")
+        today, rng = contexts.today(self.state, context), generator(self.seed, "summary")
+        statistics = (
+            contexts.summary(today, level, rng) if today else estimates.summary(self.state, level, rng)
+        )
+        return _beside((today or self.state).options.frame, statistics).rename_axis("row")
 
     @synchronized
     def trials(self) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from metabelief.logs.trajectories.linear import LinearMixedModel
 
 
 def test_a_path_from_the_prior_has_on_average_the_moments_of_an_autoregression():
-    codes = TaskCodes(torch.tensor([100] * 1500), drifts=True).requires_grad_(False)
+    codes = TaskCodes(torch.tensor([100] * 1500)).requires_grad_(False)
     with torch.random.fork_rng():
         torch.manual_seed(0)
         codes.mean.normal_(), codes.log_sd.fill_(-20)

@@ -130,7 +130,7 @@ def verdict(scores: list[dict[str, Any]]) -> str:
         for peer, (ratio, se) in score["error_ratio"].items():
             doubt = stdtrit(tasks - 1, 0.975) * se
             word = "better" if ratio < 1 - doubt else "worse" if ratio > 1 + doubt else "no clear difference"
-            lines.append(f"  {name}: squared error {ratio:,.2f} ± {se:,.2f} times that of {peer} ({word})")
+            lines.append(f"  {name}: squared error {ratio:.3g} ± {se:.2g} times that of {peer} ({word})")
         if score["coverage"]:
             lines.append(
                 "  {}: {:.0%} intervals cover {:.0%} ± {:.0%}".format(name, _LEVEL, *score["coverage"])

@@ -15,25 +15,31 @@ _MEMORY = (3.0, 4.5)  # the starting range of log((1 + ρ) / (1 − ρ)): ρ fro
 
 
 class TaskCodes(nn.Module):
-    """`sizes` is the number of rows of each task. Without `drifts`, all coordinates are fixed."""
+    """`sizes` is the number of rows of each task."""
 
-    def __init__(self, sizes: Tensor, *, drifts: bool) -> None:
+    def __init__(self, sizes: Tensor) -> None:
         super().__init__()
-        self.sizes, self.drifting = sizes, DRIFTING * drifts
-        self.fixed = FIXED + DRIFTING - self.drifting
-        self.mean = nn.Parameter(0.1 * torch.randn(len(sizes), self.fixed + _COSINES * self.drifting))
+        self.sizes = sizes
+        self.mean = nn.Parameter(0.1 * torch.randn(len(sizes), FIXED + _COSINES * DRIFTING))
         self.log_sd = nn.Parameter(torch.full_like(self.mean, -1))
-        self.log_memory = nn.Parameter(torch.linspace(*_MEMORY, self.drifting))
+        self.log_memory = nn.Parameter(torch.linspace(*_MEMORY, DRIFTING))
+
+    @torch.no_grad()
+    def start_from(self, moments: Tensor) -> None:
+        """Set the fixed coordinates to the principal components of [tasks, moments], the first with an sd of 1."""
+        scores, strength, _ = torch.linalg.svd(moments - moments.mean(0), full_matrices=False)
+        leading = (scores * strength / strength[0].clamp(min=1e-30))[:, :FIXED] * len(moments) ** 0.5
+        self.mean[:, : leading.shape[1]] += leading.float()
 
     @property
     def persistence(self) -> Tensor:
         """[code] ρ, the correlation of each coordinate with itself one row later."""
-        return torch.cat([torch.ones(self.fixed), (self.log_memory.detach() / 2).tanh()])
+        return torch.cat([torch.ones(FIXED), (self.log_memory.detach() / 2).tanh()])
 
     def draw(self, tasks: Tensor, places: Tensor) -> Tensor:
         """[tasks, places, code] an independent draw of the code at each of those rows."""
         mean, variance = self.mean[tasks], (2 * self.log_sd[tasks]).exp()
-        fixed = (part[:, None, : self.fixed].expand(-1, places.shape[1], -1) for part in (mean, variance))
+        fixed = (part[:, None, :FIXED].expand(-1, places.shape[1], -1) for part in (mean, variance))
         mean, variance = (
             torch.cat(parts, -1)
             for parts in zip(fixed, self._paths(mean, variance, tasks, places), strict=True)
@@ -50,7 +56,7 @@ class TaskCodes(nn.Module):
         basis = (math.pi * order * ((places + 0.5) / size)[..., None]).cos() * torch.where(
             order > 0, 2**0.5, 1
         )
-        mean, variance = (part[:, self.fixed :].view(share.shape) for part in (mean, variance))
+        mean, variance = (part[:, FIXED:].view(share.shape) for part in (mean, variance))
         return basis @ (share.sqrt() * mean), basis.square() @ (share * variance) + 1 - below[:, -1:]
 
     def divergence(self, tasks: Tensor | slice = slice(None)) -> Tensor:
@@ -60,4 +66,4 @@ class TaskCodes(nn.Module):
 
     def drift_information(self) -> float:
         """Nats a row that the log holds about how codes move, beyond where they are on average."""
-        return float(self.divergence().detach()[:, self.fixed + self.drifting :].sum() / self.sizes.sum())
+        return float(self.divergence().detach()[:, FIXED + DRIFTING :].sum() / self.sizes.sum())

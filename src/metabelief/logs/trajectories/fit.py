@@ -23,6 +23,7 @@ _STEPS, _EPOCHS = (200, 4000), 80
 _VISITS = 60  # the steps that a task's code needs; a log with more tasks than allow that is sampled
 _UNITS = 2**15  # rows that units are taken from
 _RATE, _CODE_STEP, _DECAY = 8e-3, 0.12, 0.05  # `_CODE_STEP` is how far a code can move on a visit
+_MOMENTS = (16, 8)  # random features of an input, and principal components of an outcome
 _FOURIER = 64  # frequencies over all inputs
 _HELD, _CHECKS = 0.05, 20  # this share of the rows is held back, to keep the best weights of this many checks
 _DRAWS, _PATIENCE = 16, 0.25  # of a code in a check; the share of the steps for which none may improve
@@ -34,6 +35,9 @@ class Budget:
     steps: int
     tasks: int  # a step
     run: int  # rows of each
+    waiting: int = (
+        0  # steps for which codes stay as they start, or their prior would erase what is not yet read
+    )
 
     @classmethod
     def of(cls, log: Trajectories, steps: int | None = None) -> "Budget":
@@ -57,6 +61,29 @@ def new_decoder(log: Trajectories, rng: np.random.Generator) -> Decoder:
     return decoder
 
 
+@torch.no_grad()
+def task_moments(log: Trajectories, decoder: Decoder, rng: np.random.Generator) -> Tensor:
+    """[tasks, moments] how each task's outcomes depart from one regression for all, on random features of the input."""
+    chosen = rng.permutation(len(log.first))[:_UNITS]
+    rows, owner = (
+        log.rows[torch.from_numpy(chosen)],
+        torch.from_numpy(np.searchsorted(log.edges, chosen, "right") - 1),
+    )
+    size, features = (
+        decoder.scores(rows.state[:1], rows.action[:1]).shape[-1],
+        decoder.features(rows).double(),
+    )
+    inputs, outcomes = features[:, :size], features[:, size:]
+    bent = (inputs @ torch.randn(size, _MOMENTS[0]).double() / size**0.5 + torch.randn(_MOMENTS[0])).relu()
+    basis, strength, _ = torch.linalg.svd(nn.functional.pad(bent, (0, 1), value=1), full_matrices=False)
+    basis = basis[:, strength > 1e-6 * strength[0]]
+    residuals = outcomes - basis @ (basis.T @ outcomes)
+    residuals = residuals @ torch.linalg.eigh(residuals.T @ residuals).eigenvectors[:, -_MOMENTS[1] :]
+    products = (basis[:, :, None] * residuals[:, None]).flatten(1)
+    sums = products.new_zeros(len(log), products.shape[1]).index_add_(0, owner, products)
+    return sums / owner.bincount(minlength=len(log)).clamp(min=1)[:, None]
+
+
 def fit(
     log: Trajectories, decoder: Decoder, codes: TaskCodes, budget: Budget, rng: np.random.Generator
 ) -> int:
@@ -78,6 +105,8 @@ def fit(
         loss = divergence.mean() - likelihood.mean()
         both.zero_grad()
         loss.backward()
+        if step <= budget.waiting:
+            codes.zero_grad()
         descend(optimisers, decoder, step / budget.steps)
         with torch.no_grad():
             # The running average of the weights is what a fit that ended now, at a rate of zero, would give.
@@ -89,7 +118,7 @@ def fit(
         checked_loss = -float(draws.logsumexp(0).mean())
         if checked_loss < best_loss:
             best, best_loss, best_step = copy.deepcopy(average), checked_loss, step
-        elif step - best_step > _PATIENCE * budget.steps:
+        elif step - max(best_step, budget.waiting) > _PATIENCE * budget.steps:
             break
     both.load_state_dict((best or average).state_dict())
     return step

@@ -17,7 +17,7 @@ from metabelief.logs.held_out import Split
 from metabelief.logs.trajectories import assessment
 from metabelief.logs.trajectories.codes import TaskCodes
 from metabelief.logs.trajectories.coverage import covered_table, fit_coverage
-from metabelief.logs.trajectories.fit import Budget, fit, new_decoder
+from metabelief.logs.trajectories.fit import Budget, fit, new_decoder, task_moments
 from metabelief.logs.trajectories.reading import Trajectories
 from metabelief.model.decoder import Decoder
 from metabelief.priors.base import Prior, Tasks
@@ -26,6 +26,8 @@ _CODES = 2**14  # draws that stand for the past tasks' codes
 _SMOOTHING = 0.5  # of Scott's bandwidth, which oversmooths codes that lie in clusters
 _STRANGERS = 0.03  # the share of tasks that resemble no past task in particular
 _DRIFTS = 0.005  # nats a row that the log must hold about drift, for the belief to follow it
+_SHORT, _COLLAPSED = 1000, 0.5  # steps of a fit; nats a task, below which its code says nothing
+_WAITING = 80  # steps in which the decoder learns to read codes that start from the tasks' moments
 _SECOND = 4  # the second decoder has this many times fewer steps
 
 
@@ -42,8 +44,14 @@ class Simulator:
     def fitted(cls, log: Trajectories, rng: np.random.Generator) -> "Simulator":
         with isolated(rng), torch.enable_grad():
             budget, space = Budget.of(log), log.space
-            decoder, codes = new_decoder(log, rng), TaskCodes(torch.from_numpy(log.sizes), drifts=True)
-            steps = fit(log, decoder, codes, budget, rng)
+            # From random codes, a short fit has no time to tell the tasks apart, and a long one can fail to.
+            for informed in (budget.steps < _SHORT, True):
+                decoder, codes = new_decoder(log, rng), TaskCodes(torch.from_numpy(log.sizes))
+                if informed:
+                    codes.start_from(task_moments(log, decoder, rng))
+                steps = fit(log, decoder, codes, replace(budget, waiting=_WAITING * informed), rng)
+                if informed or codes.divergence().sum(-1).mean() > _COLLAPSED:
+                    break
             second = new_decoder(log, rng)
             fit(log, second, codes.requires_grad_(False), replace(budget, steps=steps // _SECOND), rng)
             tasks = rng.integers(len(log), size=_CODES)

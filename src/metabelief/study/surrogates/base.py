@@ -80,6 +80,16 @@ class Surrogate(ABC):
         self.direction = direction or "maximize"
         self._sign = 1 if self.direction == "maximize" else -1
 
+    @property
+    def context(self) -> dict[str, Any]:
+        """The inputs that cannot be chosen, each with the value that the candidates are stored beside."""
+        return (self.layout and self.layout.context) or {}
+
+    @property
+    def repeats(self) -> bool:
+        """Whether a candidate is by default worth trying again."""
+        return self.bandit or bool(self.context)
+
     def known_candidates(self) -> pd.DataFrame:
         """The actions that the model itself knows of."""
         if self.layout and self.layout.candidates is not None:

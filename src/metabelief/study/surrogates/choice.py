@@ -14,6 +14,7 @@ from metabelief.model.folder import load
 from metabelief.model.model import Model
 from metabelief.study.surrogates.arms import ArmSurrogate
 from metabelief.study.surrogates.base import Surrogate
+from metabelief.study.surrogates.contextual import ContextualSurrogate
 from metabelief.study.surrogates.surfaces import SurfaceSurrogate
 from metabelief.study.trials import Trials
 
@@ -29,6 +30,8 @@ def surrogate(model: str | Path | Model, direction: str | None) -> Surrogate:
         return ArmSurrogate(model, model.space, direction)
     if isinstance(model.space, Features):
         return SurfaceSurrogate(model, model.space, direction)
+    if model.space.contextual:
+        return ContextualSurrogate(model, direction)
     raise ValueError(f"{model} is not a model of a bandit or a function; use it with a planner")
 
 
