@@ -26,7 +26,7 @@ def stratified(prior: mb.Prior, count: int, seed: int) -> np.ndarray:
     """One task from each of `count` equally likely slices of the first parameter, in their order."""
     rng = np.random.default_rng([seed, 0])
     many = prior.sample_tasks(count * 1000, rng)
-    order = prior.flatten(many)[:, 0].argsort(kind="stable")
+    order = prior.parameter_vectors(many)[:, 0].argsort(kind="stable")
     return many[order[np.arange(count) * 1000 + rng.integers(1000, size=count)]]
 
 
@@ -41,9 +41,9 @@ def play(prior: mb.Prior, belief: mb.Belief, planner: mb.Planner, tasks: np.ndar
     belief, states, actions, total = belief.fork(len(tasks)), [], [], np.zeros(len(tasks))
     for step in range(problem.horizon):
         if step % (problem.episode or problem.horizon) == 0:
-            state, live = prior.start(tasks, rng), np.ones(len(tasks), bool)
+            state, live = prior.checked_reset(tasks, rng), np.ones(len(tasks), bool)
         action = agent.act(belief, state=state, step=step)
-        reward, reached, ended = prior.advance(tasks, state, action, rng)
+        reward, reached, ended = prior.checked_step(tasks, state, action, rng)
         rows = {
             "state": state,
             "action": action,

@@ -34,7 +34,7 @@ def main() -> None:
     prior, belief, task = mb.prior("semicircle"), mb.load("semicircle").belief(), np.array([[given.angle]])
     runs = play(prior, belief, mb.planner("auto"), task, seed=0)
     state, action, goal = runs.state[0], runs.action[0], (np.cos(given.angle), np.sin(given.angle))
-    reward, reached, _ = prior.advance(
+    reward, reached, _ = prior.checked_step(
         task.repeat(len(action), 0), state[:-1], action, np.random.default_rng(0)
     )
     found, figure = int((reward > 0).argmax()), Figure(figsize=(10.5, 2.7), layout="constrained")

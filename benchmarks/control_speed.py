@@ -60,8 +60,12 @@ def episode(decide, task: np.ndarray, state: np.ndarray) -> tuple[float, list[fl
         began = time.process_time()
         action = decide(state, last, step)
         taken.append(1000 * (time.process_time() - began))
-        reward, reached, _ = PRIOR.advance(task[None], state[None], action[None], rng)
-        total, last, state = total + reward[0], {"state": state, "action": action, "reward": reward[0]}, reached[0]
+        reward, reached, _ = PRIOR.checked_step(task[None], state[None], action[None], rng)
+        total, last, state = (
+            total + reward[0],
+            {"state": state, "action": action, "reward": reward[0]},
+            reached[0],
+        )
     return total, taken
 
 
@@ -73,18 +77,27 @@ def main() -> None:
     torch.set_num_threads(1)
     torch.manual_seed(given.seed)
     tasks = stratified(PRIOR, given.tasks, given.seed)
-    starts = PRIOR.start(tasks, np.random.default_rng(given.seed))
+    starts = PRIOR.checked_reset(tasks, np.random.default_rng(given.seed))
     belief, best, rows = mb.load("pendulum").belief(), pendulum_optima(tasks, starts), []
     planners = {"auto": mb.planner("auto"), "the policy alone": mb.planner("tree_search", simulations=0)}
     prepared = {name: planner.prepare(belief, PRIOR.problem()) for name, planner in planners.items()}
-    players = {name: lambda task, planner=planner: ours(belief, planner) for name, planner in prepared.items()}
+    players = {
+        name: lambda task, planner=planner: ours(belief, planner) for name, planner in prepared.items()
+    }
     players |= {f"MPPI {tried}": lambda task, tried=tried: mppi(task, *tried) for tried in SETTINGS}
-    runs = [[episode(make(task), task, start) for make in players.values()] for task, start in zip(tasks, starts, strict=True)]
+    runs = [
+        [episode(make(task), task, start) for make in players.values()]
+        for task, start in zip(tasks, starts, strict=True)
+    ]
     for name, played in zip(players, zip(*runs, strict=True), strict=True):
         totals, taken = map(np.array, zip(*played, strict=True))
         extra = mean_se(100 * (best - totals) / -best.mean())
-        rows.append([name, totals.mean(), *map(float, extra), taken.mean(), np.quantile(taken, 0.99), taken.max()])
-    show(pd.DataFrame(rows, columns=["agent", "return", "extra cost, %", "±", "mean ms", "99% ms", "most ms"]))
+        rows.append(
+            [name, totals.mean(), *map(float, extra), taken.mean(), np.quantile(taken, 0.99), taken.max()]
+        )
+    show(
+        pd.DataFrame(rows, columns=["agent", "return", "extra cost, %", "±", "mean ms", "99% ms", "most ms"])
+    )
 
 
 if __name__ == "__main__":

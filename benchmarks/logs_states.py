@@ -149,7 +149,7 @@ def logged(name, tasks, seed):
     state = prior.reset(worlds, rng)
     for step in range(prior.problem().horizon):
         action = controller(state, rng)
-        reward, later, _ = prior.advance(worlds, state, action, rng)
+        reward, later, _ = prior.checked_step(worlds, state, action, rng)
         columns = {"task": np.arange(tasks), "step": step, "reward": reward}
         for role, values in {"state": state, "action": action, "next_state": later}.items():
             columns |= {f"{role}_{index}": column for index, column in enumerate(values.reshape(tasks, -1).T)}

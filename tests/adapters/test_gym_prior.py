@@ -49,9 +49,9 @@ class Counter(gym.Env):
 def play(prior, size, steps):
     rng = np.random.default_rng(0)
     tasks = prior.sample_tasks(size, rng)
-    states, actions = [prior.start(tasks, rng)], prior.space.action.sample((steps, size), rng)
+    states, actions = [prior.checked_reset(tasks, rng)], prior.space.action.sample((steps, size), rng)
     for action in actions:
-        states.append(prior.advance(tasks, states[-1], action, rng).next_state)
+        states.append(prior.checked_step(tasks, states[-1], action, rng).next_state)
     return tasks, np.array(states), actions
 
 
@@ -62,7 +62,7 @@ def test_each_task_follows_its_own_parameters_in_any_number_of_processes():
     assert states[1:, :, 2] == pytest.approx(speed, abs=1e-5)
     assert np.array_equal(states, play(mb.GymPrior("Pendulum-v1", g=(5, 15), processes=1), 20, 3)[1])
     assert np.array_equal(play(prior, 2, 3)[1], play(pickle.loads(pack(prior)), 2, 3)[1])
-    assert prior.flatten(tasks).tolist() == tasks["g"][:, None].tolist()
+    assert prior.parameter_vectors(tasks).tolist() == tasks["g"][:, None].tolist()
     assert (prior.problem().horizon, prior.problem().episode, prior.problem(horizon=600).episode) == (
         200,
         None,
@@ -73,13 +73,13 @@ def test_each_task_follows_its_own_parameters_in_any_number_of_processes():
 def test_choices_endings_and_resets_of_some_tasks():
     prior, rng = mb.GymPrior(Counter, size=[1, 10], word=["a", "bcd"], processes=2), np.random.default_rng(0)
     tasks = prior.sample_tasks(32, rng)
-    state = prior.start(tasks, rng)
+    state = prior.checked_reset(tasks, rng)
     assert state[:, 0].tolist() == (tasks["size"] * (tasks["word"] @ [1, 3])).tolist()
     assert (len(set(state[:, 1])), prior.problem().horizon) == (2, 7)
-    reward, state, ended = prior.advance(tasks, state, np.arange(32) % 2, rng)
+    reward, state, ended = prior.checked_step(tasks, state, np.arange(32) % 2, rng)
     assert (reward.tolist(), ended.tolist()) == ([1, 0] * 16, [False, True] * 16)
-    state[[1]] = prior.start(take(tasks, [1]), rng)
-    assert prior.advance(tasks, state, np.zeros(32, int), rng).next_state[:4, 2].tolist() == [2, 1, 2, 1]
+    state[[1]] = prior.checked_reset(take(tasks, [1]), rng)
+    assert prior.checked_step(tasks, state, np.zeros(32, int), rng).next_state[:4, 2].tolist() == [2, 1, 2, 1]
 
 
 def test_misuse_and_an_environments_own_error_are_named():
@@ -88,11 +88,11 @@ def test_misuse_and_an_environments_own_error_are_named():
         np.random.default_rng(0),
     )
     tasks = prior.sample_tasks(16, rng)
-    state = prior.start(tasks, rng)
+    state = prior.checked_reset(tasks, rng)
     with pytest.raises(ValueError, match="from another state"):
-        prior.advance(tasks, state + 1, np.zeros(16, int), rng)
+        prior.checked_step(tasks, state + 1, np.zeros(16, int), rng)
     with pytest.raises(ValueError, match=r"GymPrior\.step: RuntimeError: the motor burnt out"):
-        prior.advance(tasks, state, 2 * (np.arange(16) % 2), rng)  # only in the other process
+        prior.checked_step(tasks, state, 2 * (np.arange(16) % 2), rng)  # only in the other process
 
 
 def test_environments_are_closed_once_their_tasks_are_gone():

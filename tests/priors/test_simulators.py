@@ -24,11 +24,11 @@ def played(prior, size, steps, seed=0, fresh=False):
     """Tasks, and their histories under random play; with `fresh`, from a new state at every step."""
     rng, rows = np.random.default_rng(seed), []
     tasks = prior.sample_tasks(size, rng)
-    state = prior.start(tasks, rng)
+    state = prior.checked_reset(tasks, rng)
     for _ in range(steps):
-        state = prior.start(tasks, rng, anywhere=True) if fresh else state
+        state = prior.checked_reset(tasks, rng, anywhere=True) if fresh else state
         action = prior.space.action.sample((size,), rng)
-        outcome = prior.advance(tasks, state, action, rng)
+        outcome = prior.checked_step(tasks, state, action, rng)
         rows.append(prior.space.rows(state, action, outcome))
         state = outcome.next_state
     return tasks, mb.History.extend(*rows)
@@ -37,9 +37,9 @@ def played(prior, size, steps, seed=0, fresh=False):
 def scripted(prior, task, policy):
     """The total reward of a policy, over the first episode."""
     rng, total, problem = np.random.default_rng(0), 0.0, prior.problem()
-    state = prior.start(task, rng)
+    state = prior.checked_reset(task, rng)
     for step in range(problem.episode or problem.horizon):
-        reward, state, ended = prior.advance(task, state, np.array([policy(step, state[0])], float), rng)
+        reward, state, ended = prior.checked_step(task, state, np.array([policy(step, state[0])], float), rng)
         total += reward[0]
         if ended[0]:
             break
@@ -211,7 +211,7 @@ def test_weighted_worlds_step_as_the_prior_does_and_prefer_their_own_outcomes(na
     )
     assert worlds.log_prob(state, action, drawn).min() > -15
     tasks, row = take(worlds.table.tasks, worlds.index[0, :1].repeat(2000).numpy()), history[[0] * 2000, 0]
-    rewards = prior.advance(tasks, row.state.numpy(), row.action.numpy(), rng).reward
+    rewards = prior.checked_step(tasks, row.state.numpy(), row.action.numpy(), rng).reward
     if name in VECTORS:
         mean = worlds.mean(state, action).reward[0, 0, 0].item()
         assert mean == pytest.approx(rewards.mean(), abs=4 * rewards.std() / 2000**0.5 + 1e-9)

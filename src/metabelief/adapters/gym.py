@@ -51,7 +51,7 @@ class PriorEnv(gym.Env[Any, Any]):
     def _restart(self) -> None:
         drawn = self.prior.overrides("reset") or self._space.state.shape
         self._state: Any = (
-            self.prior.start(self._task, self.np_random)[0] if drawn else np.int64(self.problem.start)
+            self.prior.checked_reset(self._task, self.np_random)[0] if drawn else np.int64(self.problem.start)
         )
 
     @property
@@ -85,7 +85,9 @@ class PriorEnv(gym.Env[Any, Any]):
         """Take the action: what it earns, whether the episode ends, and what a belief is told."""
         problem, before, same = self.problem, self.observation, np.zeros(self.problem.block, int)
         state, actions = self._state[None][same], np.reshape(action, (1, *self._space.action.shape))[same]
-        rewards, reached, ended = self.prior.advance(take(self._task, same), state, actions, self.np_random)
+        rewards, reached, ended = self.prior.checked_step(
+            take(self._task, same), state, actions, self.np_random
+        )
         self._state, self._task = reached[0], self.prior.drift(self._task, self.np_random)
         outcome = _row(self._space, before, action, float(rewards.sum()), self.observation, bool(ended[0]))
         if callable(problem.rewards):

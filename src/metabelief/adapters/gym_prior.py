@@ -108,8 +108,8 @@ class GymPrior(Prior):
         drawn = {name: parameter.sample(n, rng) for name, parameter in self._parameters.items()}
         return drawn | {_SLOT: np.array([Slot() for _ in range(n)], object)}
 
-    def flatten(self, tasks: Tasks) -> np.ndarray:
-        return super().flatten({name: tasks[name] for name in self._parameters})
+    def parameter_vectors(self, tasks: Tasks) -> np.ndarray:
+        return super().parameter_vectors({name: tasks[name] for name in self._parameters})
 
     def _settings(self, tasks: Tasks) -> list[dict[str, Any]]:
         columns = (parameter.values(tasks[name]) for name, parameter in self._parameters.items())

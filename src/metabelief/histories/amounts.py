@@ -55,7 +55,7 @@ def _fitted_kind(prior: Prior, space: Tabular, rng: np.random.Generator) -> Norm
     inputs = rng.choice(np.flatnonzero(space.playable(prior.problem())), _INPUTS).repeat(_PULLS)
     tasks = take(prior.sample_tasks(_INPUTS, rng), np.arange(_INPUTS).repeat(_PULLS))
     state, action = np.divmod(inputs, space.actions)
-    reward, next_state = prior.advance(tasks, state, action, rng)[:2]
+    reward, next_state = prior.checked_step(tasks, state, action, rng)[:2]
     history = space.read_history(
         None, state=state, action=action, reward=reward, next_state=next_state, count=None
     )

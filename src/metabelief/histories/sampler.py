@@ -35,7 +35,7 @@ class Sampler:
     def _step(self, state: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self.worlds is not None:
             return step_worlds(self.worlds, state, action, self.rng)
-        return self.prior.advance(self.tasks, state, action, self.rng)[:2]
+        return self.prior.checked_step(self.tasks, state, action, self.rng)[:2]
 
     def trajectories(self, horizon: int, behaviours: Behaviours) -> History:
         """[size, horizon] steps, one at a time, under the prior's own rules."""
@@ -78,7 +78,7 @@ class Sampler:
             return self.space.empty_statistics(self.size)
         task, row = np.divmod(np.repeat(np.arange(count.size), count.ravel()), self.space.inputs)
         state, action = np.divmod(row, self.space.actions)
-        reward, next_state = self.prior.advance(take(self.tasks, task), state, action, self.rng)[:2]
+        reward, next_state = self.prior.checked_step(take(self.tasks, task), state, action, self.rng)[:2]
         rows = {"state": state, "action": action, "reward": reward, "next_state": next_state}
         history = self.space.read_history(None, count=None, **rows)
         return self.space.pool(history, torch.from_numpy(task)[None], self.size)

@@ -79,17 +79,17 @@ def sample_trajectories(
     behaviour, drifts = _Behaviour(prior, size, rng), prior.overrides("drift")
     state = _restarted(prior, tasks, space.state.zeros(size).numpy(), np.ones(size, bool), roams, rng)
     climb = _Climb(roams & (rng.random(size) < _CLIMBERS), state)
-    columns, parameters = [], [prior.flatten(tasks)]
+    columns, parameters = [], [prior.parameter_vectors(tasks)]
     for step in range(1, steps + 1):
         action = (player or behaviour)(state)
-        outcome = prior.advance(tasks, state, action, rng)
+        outcome = prior.checked_step(tasks, state, action, rng)
         columns.append((state, action, *outcome))
         if player:
             player.observe(space.rows(state, action, outcome))
         if drifts:
             with calling(prior, "drift"):
                 tasks = prior.drift(tasks, rng)
-            parameters.append(prior.flatten(tasks))
+            parameters.append(prior.parameter_vectors(tasks))
         chance = rng.random(size)
         over = (
             outcome.terminated
@@ -126,7 +126,7 @@ def _restarted(
     state = state.copy()
     for anywhere in (False, True):
         if len(chosen := np.flatnonzero(over & (roams == anywhere))):
-            state[chosen] = prior.start(take(tasks, chosen), rng, anywhere=anywhere)
+            state[chosen] = prior.checked_reset(take(tasks, chosen), rng, anywhere=anywhere)
             if anywhere and not prior.overrides("sample_states"):  # a table's states can all be stepped from
                 state[chosen] = prior.space.probe(prior.problem(), state[chosen], rng)[0]
     return state

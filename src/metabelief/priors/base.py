@@ -51,7 +51,7 @@ class Prior(ABC):
             raise ValueError("a prior whose state is a vector must define reset(tasks, rng)")
         return part.zeros(count(tasks)).numpy() + self.problem().start
 
-    def flatten(self, tasks: Tasks) -> np.ndarray:
+    def parameter_vectors(self, tasks: Tasks) -> np.ndarray:
         """[tasks, parameters] each task's own parameters, as one vector."""
         parts = tasks.values() if isinstance(tasks, Mapping) else [tasks]
         return np.concatenate([np.asarray(part, float).reshape(len(part), -1) for part in parts], 1)
@@ -89,13 +89,17 @@ class Prior(ABC):
         own = getattr(type(self), hook, None)
         return callable(own) and own is not getattr(Prior, hook)
 
-    def start(self, tasks: Tasks, rng: np.random.Generator, *, anywhere: bool = False) -> np.ndarray:
+    def checked_reset(self, tasks: Tasks, rng: np.random.Generator, *, anywhere: bool = False) -> np.ndarray:
         """`reset`, or with `anywhere` `sample_states`, checked."""
         hook = "sample_states" if anywhere and self.overrides("sample_states") else "reset"
         with calling(self, hook):
-            return self._checked_state("the state", getattr(self, hook)(tasks, rng), count(tasks))
+            # A prior may have a setting of that name, which is no hook.
+            method = getattr(type(self) if self.overrides(hook) else Prior, hook)
+            return self._checked_state("the state", method(self, tasks, rng), count(tasks))
 
-    def advance(self, tasks: Tasks, state: np.ndarray, action: np.ndarray, rng: np.random.Generator) -> Step:
+    def checked_step(
+        self, tasks: Tasks, state: np.ndarray, action: np.ndarray, rng: np.random.Generator
+    ) -> Step:
         """`step`, checked. `terminated` is a flag for every task, whether or not `step` gives one."""
         size, kind = len(action), self.space.reward
         with calling(self, "step"):

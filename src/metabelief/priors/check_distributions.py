@@ -15,7 +15,7 @@ _FEATURES = 25  # of a next state that are compared
 
 
 def check_distributions(prior: Prior, rng: np.random.Generator) -> None:
-    space, parameters = prior.space, prior.flatten(prior.sample_tasks(1, rng)).size
+    space, parameters = prior.space, prior.parameter_vectors(prior.sample_tasks(1, rng)).size
     size = int(np.clip(_ENTRIES // max(parameters, space.entries), *_TASKS))
     tasks = prior.sample_tasks(size, rng)
     # Any other prior may keep its own state, and is then never stepped from a state of the check's choosing.
@@ -46,7 +46,7 @@ def check_distributions(prior: Prior, rng: np.random.Generator) -> None:
 
 
 def _inputs(prior: Prior, number: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    return prior.space.probe(prior.problem(), prior.start(prior.sample_tasks(number, rng), rng), rng)
+    return prior.space.probe(prior.problem(), prior.checked_reset(prior.sample_tasks(number, rng), rng), rng)
 
 
 def _for_all(size: int, *values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -57,7 +57,7 @@ def _for_all(size: int, *values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _stepped(
     prior: Prior, tasks: Tasks, state: np.ndarray, action: np.ndarray, rng: np.random.Generator
 ) -> History:
-    return prior.space.rows(state, action, prior.advance(tasks, state, action, rng))
+    return prior.space.rows(state, action, prior.checked_step(tasks, state, action, rng))
 
 
 def _features(prior: Prior, rows: History) -> np.ndarray:

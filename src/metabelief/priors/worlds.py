@@ -27,10 +27,10 @@ class _Table:
 
     @once
     def code(self) -> Tensor:
-        usual = self.prior.flatten(self.prior.sample_tasks(_SCALING_TASKS, generator(0, "scaling")))
+        usual = self.prior.parameter_vectors(self.prior.sample_tasks(_SCALING_TASKS, generator(0, "scaling")))
         spread = usual.std(0)
         return torch.from_numpy(
-            (self.prior.flatten(self.tasks) - usual.mean(0)) / np.where(spread, spread, 1)
+            (self.prior.parameter_vectors(self.tasks) - usual.mean(0)) / np.where(spread, spread, 1)
         )
 
 
@@ -93,7 +93,9 @@ class PriorWorlds(Simulators):
         return self._start(rng, anywhere=True)
 
     def _start(self, rng: np.random.Generator, *, anywhere: bool) -> Tensor:
-        state = self.prior.start(take(self.table.tasks, self.index.flatten().numpy()), rng, anywhere=anywhere)
+        state = self.prior.checked_reset(
+            take(self.table.tasks, self.index.flatten().numpy()), rng, anywhere=anywhere
+        )
         return torch.from_numpy(state).reshape(*self.shape, *state.shape[1:])
 
     def _rowwise(self, method: Callable[..., tuple[np.ndarray, ...]], *columns: Tensor) -> list[Tensor]:

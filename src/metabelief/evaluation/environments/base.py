@@ -42,7 +42,7 @@ class Environment:
         return min(_TOGETHER, (tasks + 1) // 2)
 
     def reset(self, rng: np.random.Generator) -> np.ndarray:
-        return self.prior.start(self.tasks, rng)
+        return self.prior.checked_reset(self.tasks, rng)
 
     def shown(self, state: np.ndarray) -> np.ndarray | None:
         """What an agent is given as its `state`."""
@@ -55,7 +55,7 @@ class Environment:
         return np.ravel(self.problem.allowed)[action.astype(int).ravel()] > 0
 
     def step(self, state: np.ndarray, action: np.ndarray, rng: np.random.Generator) -> Step:
-        return self.prior.advance(self.tasks, state, action, rng)
+        return self.prior.checked_step(self.tasks, state, action, rng)
 
     def following(self, state: np.ndarray, outcome: Step, live: np.ndarray) -> np.ndarray:
         """The next states. A task that has ended plays on unseen, so that the others' noise stays the same."""
@@ -113,9 +113,9 @@ def random_play(
     rows, live = [space.empty_history(size)], np.ones(size, bool)
     for step in range(steps):
         if step % (problem.episode or problem.horizon) == 0:
-            state = prior.start(tasks, rng, anywhere=one_path)
+            state = prior.checked_reset(tasks, rng, anywhere=one_path)
         action = _where(rng.random(size) < 1 / hold, space.action.sample((size,), rng), action)
-        outcome = prior.advance(tasks, state, action, rng)
+        outcome = prior.checked_step(tasks, state, action, rng)
         rows.append(as_rows(space, state, action, outcome, live))
         tasks, live = prior.drift(tasks, rng), live & ~(outcome.terminated & one_path)
         state = _restarted(prior, tasks, outcome, rng)
@@ -126,7 +126,7 @@ def _restarted(prior: Prior, tasks: Any, outcome: Step, rng: np.random.Generator
     """The next states, with a new start for each task that has ended: a simulator need not go on from there."""
     state = outcome.next_state.copy()
     if len(ended := np.flatnonzero(outcome.terminated)):
-        state[ended] = prior.start(take(tasks, ended), rng)
+        state[ended] = prior.checked_reset(take(tasks, ended), rng)
     return state
 
 

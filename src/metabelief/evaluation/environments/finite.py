@@ -57,7 +57,7 @@ class FiniteEnvironment(Environment):
             np.where(live, action, rules.allowed[rules.start].argmax()),
         )
         if self.estimated:
-            reward, reached, ended = self.prior.advance(self.tasks, *asked, rng)
+            reward, reached, ended = self.prior.checked_step(self.tasks, *asked, rng)
             return Step(reward, reached, ended | rules.terminal[reached])
         reward, reached = step_worlds(self._worlds, *asked, rng)
         return Step(reward, reached, rules.terminal[reached])
@@ -137,7 +137,7 @@ class FiniteEnvironment(Environment):
         for row in np.flatnonzero(self.rules.allowed & ~self.rules.terminal[:, None]):
             state, action = (np.full(len(task), part) for part in divmod(row, self.space.actions))
             for _ in range(_PROBES // _PROBES_AT_ONCE):
-                outcome = self.prior.advance(tasks, state, action, self.rng)
+                outcome = self.prior.checked_step(tasks, state, action, self.rng)
                 place = task * successors + self._transition(row, outcome.next_state)
                 chance[:, row] += np.bincount(place, minlength=self.size * successors).reshape(-1, successors)
                 reward[:, row] += np.bincount(task, self.earned(state, action, outcome))

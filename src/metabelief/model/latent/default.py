@@ -38,7 +38,7 @@ def _few_unknowns(prior: Prior) -> bool:
     if not most:
         return False
     try:
-        parameters = prior.flatten(prior.sample_tasks(64, generator(0, "unknowns")))
+        parameters = prior.parameter_vectors(prior.sample_tasks(64, generator(0, "unknowns")))
     except (TypeError, ValueError):  # tasks that are not arrays of numbers
         return False
     varying = [column for column in parameters.T if (column != column[0]).any()]
