@@ -91,14 +91,16 @@ def _play(prior: Prior, seed: int, steps: int) -> list[tuple[str, Any]]:
     prior.check_likelihood(tasks, rng)
     with calling(prior, "problem"):
         episode = prior.problem().episode or prior.problem().horizon
-    state, ended = call("reset", prior.start, rng), np.zeros(_TASKS, bool)
+    state, ended = call("reset", prior.checked_reset, rng), np.zeros(_TASKS, bool)
     for step in range(steps):
         if step == steps // 2 or ended.any() or (step + 1) % episode == 0:
             anywhere = step >= steps // 2 and prior.overrides("sample_states")
-            state = call("sample_states" if anywhere else "reset", prior.start, rng, anywhere=anywhere)
+            state = call(
+                "sample_states" if anywhere else "reset", prior.checked_reset, rng, anywhere=anywhere
+            )
         with calling(prior, "problem"):
             state, action = space.probe(prior.problem(), state, rng)
-        outcome = call("step", prior.advance, state, action, rng)
+        outcome = call("step", prior.checked_step, state, action, rng)
         with calling(prior, "step"):
             space.check_rows(space.rows(state, action, outcome), prior.problem())
         state, ended = outcome.next_state, outcome.terminated

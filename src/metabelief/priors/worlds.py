@@ -66,7 +66,7 @@ class PriorWorlds(Simulators):
         return replace(self, index=self.index[index])
 
     def draw(self, state: Tensor, action: Tensor, rng: np.random.Generator) -> Step:
-        reward, next_state, ended = self._rowwise(partial(self.prior.advance, rng=rng), state, action)
+        reward, next_state, ended = self._rowwise(partial(self.prior.checked_step, rng=rng), state, action)
         return Step(reward, next_state, ended.double())
 
     def mean(self, state: Tensor, action: Tensor) -> Step:
