@@ -8,7 +8,7 @@ import metabelief as mb
 from metabelief.beliefs.pooled import InferredBelief
 from metabelief.evaluation import measures
 from metabelief.evaluation.compare_report import curves
-from metabelief.evaluation.questions.finite import Probe, drift, kl
+from metabelief.evaluation.questions.finite import FiniteQuestions, Probe, drift, kl
 from metabelief.evaluation.report import Report, with_error
 
 
@@ -31,7 +31,13 @@ def test_kl_and_scaled_errors_match_closed_forms():
 def test_exact_bayes_scores_perfectly(name):
     prior = mb.prior(name)
     values = measures.measure(
-        prior, {"learned": prior.exact_belief(), "exact": prior.exact_belief()}, 128, [10], "mixed", 0
+        FiniteQuestions,
+        prior,
+        {"learned": prior.exact_belief(), "exact": prior.exact_belief()},
+        128,
+        [10],
+        "mixed",
+        0,
     )
     found = curves(values).query("belief == 'learned'").set_index("measure")
     assert found.loc[["kl", "mean_error", "order", "drift"], "mean"].max() < 1e-6
@@ -48,7 +54,9 @@ def test_a_belief_that_counts_everything_thrice_is_caught():
         ),
     )
     found = curves(
-        measures.measure(prior, {"learned": wrong, "exact": prior.exact_belief()}, 128, [25], "uniform", 0)
+        measures.measure(
+            FiniteQuestions, prior, {"learned": wrong, "exact": prior.exact_belief()}, 128, [25], "uniform", 0
+        )
     )
     found = found.set_index(["belief", "measure"])["mean"]
     assert found["learned", "coverage"] < 0.8

@@ -12,6 +12,7 @@ import metabelief as mb
 from metabelief.evaluation.compare_report import curves
 from metabelief.evaluation.measures import crps, measure
 from metabelief.evaluation.play import played_histories
+from metabelief.evaluation.questions.base import Questions
 
 
 @dataclass
@@ -93,7 +94,7 @@ def test_crps_of_normal_draws():
 def test_bayes_scores_perfectly_and_a_belief_that_is_too_sure_is_caught():
     prior = mb.prior("unknown_gain")
     beliefs = {"learned": mb.prior("unknown_gain", noise=0.25).exact_belief(), "exact": prior.exact_belief()}
-    found = curves(measure(prior, beliefs, 32, [0, 40], "mixed", 0)).set_index(
+    found = curves(measure(Questions, prior, beliefs, 32, [0, 40], "mixed", 0)).set_index(
         ["measure", "belief", "length"]
     )
     mean, error = found["mean"], found["se"]

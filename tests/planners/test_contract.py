@@ -8,7 +8,6 @@ import torch
 
 import metabelief as mb
 from metabelief.core import catalog
-from metabelief.core.parts import Arm
 from metabelief.evaluation.environments.base import random_play
 
 PRIORS = catalog.names("prior")
@@ -39,7 +38,7 @@ def case(kind, name):
 
 
 def inputs(space, row):
-    action = row.action[..., 0] if isinstance(space.action, Arm) else row.action
+    action = space.action.as_given(row.action)
     return {"action": action} | (
         {} if space.state.absent else {"context" if space.contextual else "state": row.state}
     )

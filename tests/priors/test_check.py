@@ -34,6 +34,15 @@ def test_a_sound_prior_of_ones_own_passes():
     assert mb.check_prior(Coins()) is None
 
 
+def test_settings_named_like_hooks_are_only_settings():
+    prior = broken(drift=0.1, reset=True, start=3, sample_states=5)
+    mb.check_prior(prior)
+    assert mb.generate(prior, tasks=3, horizon=4).equals(mb.generate(Coins(), tasks=3, horizon=4))
+    env = mb.make_env(prior)
+    env.reset(seed=0)
+    assert env.step(0)[1] in (0, 1)
+
+
 @pytest.mark.parametrize(
     ("prior", "cause"),
     [

@@ -88,7 +88,7 @@ class PriorEnv(gym.Env[Any, Any]):
         rewards, reached, ended = self.prior.checked_step(
             take(self._task, same), state, actions, self.np_random
         )
-        self._state, self._task = reached[0], self.prior.drift(self._task, self.np_random)
+        self._state, self._task = reached[0], self.prior.drifted(self._task, self.np_random)
         outcome = _row(self._space, before, action, float(rewards.sum()), self.observation, bool(ended[0]))
         if callable(problem.rewards):
             rewards = problem.known_reward(state, actions, reached)

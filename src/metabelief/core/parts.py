@@ -58,6 +58,10 @@ class Part(Stored, ABC):
     def check_bounds(self, name: str, values: Tensor) -> None:
         """Refuse values outside the space, where `read` lets them pass."""
 
+    def as_given(self, values: Tensor) -> Tensor:
+        """What a user would pass for these values: the inverse of `read`."""
+        return values
+
 
 @dataclass(frozen=True)
 class Ids(Part):
@@ -169,6 +173,9 @@ class Arm(Vector):
 
     def read(self, name: str, value: Any) -> Tensor:
         return indices(name, numbers(name, value), self.levels[0]).double()[..., None]
+
+    def as_given(self, values: Tensor) -> Tensor:
+        return values[..., 0].long()
 
 
 def as_part(name: str, given: Any) -> Part:

@@ -1,7 +1,6 @@
 """`compare`: how close a learned belief is to Bayes, and what the gap costs."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,23 +13,17 @@ from metabelief.core.limits import check_limit
 from metabelief.evaluation.compare_report import comparison
 from metabelief.evaluation.kinds import kind_of
 from metabelief.evaluation.measures import measure
-from metabelief.evaluation.pictures import draw_fans, draw_posteriors
 from metabelief.evaluation.plan import plan
 from metabelief.evaluation.play import played_histories
-from metabelief.evaluation.questions.base import Questions
-from metabelief.evaluation.questions.functions import FunctionQuestions
 from metabelief.evaluation.report import Report, Result, short_name
 from metabelief.evaluation.subjects import learned_belief, prior_of, reference_belief
 from metabelief.histories.amounts import with_shape
-from metabelief.histories.behaviours import BEHAVIOURS
 from metabelief.model.folder import load
 from metabelief.model.model import Model
 from metabelief.model.network import Network
 from metabelief.planners.base import planner
 from metabelief.priors import base
 from metabelief.priors.check import check_contract
-
-_PICTURED = 4  # history lengths in a picture of paths
 
 
 def compare(
@@ -64,7 +57,7 @@ def compare(
         raise ValueError("a number of particles needs reference=particles")
     if reference == "auto":
         reference = "exact" if prior.has_exact_belief else "none"
-    kind = kind_of(prior).questions
+    _, questions, picture = kind_of(prior)
 
     def beliefs_for(source: base.Prior) -> dict[str, Any]:
         made = {"learned": learned_belief(model, source)}
@@ -73,7 +66,7 @@ def compare(
         return made
 
     beliefs = beliefs_for(prior)
-    usual = kind.defaults(prior, model, beliefs["learned"], reference)
+    usual = questions.defaults(prior, model, beliefs["learned"], reference)
     tasks, horizon = tasks or usual.tasks, horizon or usual.horizon
     lengths = sorted({whole("a length", n, least=0) for n in (usual.lengths if lengths is None else lengths)})
     if not lengths or lengths[-1] > usual.longest:
@@ -81,12 +74,12 @@ def compare(
             f"lengths must be a list of numbers up to {usual.longest:,}, for this model and prior"
         )
     histories: Any = behaviour
-    if behaviour not in kind.behaviours:
-        if kind is not Questions or prior.overrides("drift"):
-            catalog.check_name("behaviour", behaviour, ("mixed", *BEHAVIOURS))
-            raise ValueError("for this prior, behaviour must be mixed")
+    if behaviour not in questions.behaviours:
+        if not questions.takes_planners or prior.overrides("drift"):
+            allowed = " or ".join(questions.behaviours)
+            raise ValueError(f"for this prior, behaviour must be {allowed}; got {behaviour!r}")
         histories = played_histories(prior, beliefs["learned"], planner(behaviour), seed)
-    values = measure(prior, beliefs, tasks, lengths, histories, seed)
+    values = measure(questions, prior, beliefs, tasks, lengths, histories, seed)
     players = {} if prior.problem().objective == "learn" else beliefs
     losses = {
         name: _losses(prior, belief, horizon, min(tasks, usual.played), seed)
@@ -102,8 +95,8 @@ def compare(
         "seed": seed,
     }
     report = Report(f"A learned belief on {facts['prior']}", facts)
-    if kind in _PICTURES:
-        _PICTURES[kind](report, prior, model, beliefs_for, lengths, seed)
+    if picture:
+        picture(report, prior, model.space, beliefs_for, lengths, seed)
     return comparison(values, losses, report)
 
 
@@ -112,23 +105,3 @@ def _losses(prior: base.Prior, belief: Belief, horizon: int, tasks: int, seed: i
     played = plan(prior, belief=belief, planner="thompson", horizon=horizon, tasks=tasks, seed=seed)
     rows = played.tables["tasks.csv"]
     return rows["expected_regret"] if "expected_regret" in rows else -rows["return"]
-
-
-def _fans(report: Report, prior: Any, model: Model, beliefs_for: Any, lengths: list[int], seed: int) -> None:
-    note = "Paths that each belief imagines for one task, under the same actions. The black one is the truth."
-    draw = partial(draw_fans, prior, beliefs_for(prior), lengths[:_PICTURED], seed)
-    report.figure("Predicted paths", draw, note, wide=True)
-
-
-def _posteriors(
-    report: Report, prior: Any, model: Model, beliefs_for: Any, lengths: list[int], seed: int
-) -> None:
-    """Along a line, if the prior has a form that can be drawn."""
-    if prior.space.max_inputs and model.space.to_json()["max_inputs"]:
-        prior = prior.resized(inputs=1)
-    if prior.space.contexts or (prior.space.inputs == 1 and not any(prior.space.levels)):
-        note = "Means with 90% intervals, on fresh tasks. The dotted line is the truth."
-        report.figure("Posteriors", partial(draw_posteriors, prior, beliefs_for(prior), seed), note)
-
-
-_PICTURES = {Questions: _fans, FunctionQuestions: _posteriors}

@@ -11,7 +11,6 @@ from torch import Tensor
 from metabelief.beliefs.base import Belief
 from metabelief.core.cores import spread_batches
 from metabelief.core.seeds import generator
-from metabelief.evaluation.kinds import kind_of
 from metabelief.evaluation.questions.base import Questions
 from metabelief.priors.base import Prior
 
@@ -22,13 +21,18 @@ _SETTLED = (
 
 
 def measure(
-    prior: Prior, starts: dict[str, Belief], tasks: int, lengths: Sequence[int], behaviour: Any, seed: int
+    kind: type[Questions],
+    prior: Prior,
+    starts: dict[str, Belief],
+    tasks: int,
+    lengths: Sequence[int],
+    behaviour: Any,
+    seed: int,
 ) -> pd.DataFrame:
     """One row for each (measure, belief, length, task).
 
     `starts` are single beliefs that have seen nothing: "learned", and then the reference, if there is one.
     """
-    kind = kind_of(prior).questions
     together = kind.together(starts)
 
     @torch.no_grad()

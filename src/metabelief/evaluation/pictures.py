@@ -1,5 +1,7 @@
 """The reports' pictures of single tasks: posteriors over functions, predicted paths, and paths played."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from metabelief.core.history import History
 from metabelief.core.seeds import generator
 from metabelief.evaluation.measures import standardised
 from metabelief.evaluation.questions.base import Questions
-from metabelief.evaluation.report import COLOURS, add_legend, colour_of, format_cell, new_figure
+from metabelief.evaluation.report import COLOURS, Report, add_legend, colour_of, format_cell, new_figure
 from metabelief.priors.base import Prior
 from metabelief.priors.features import FeaturePrior
 
@@ -21,8 +23,31 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _TASKS, _COORDINATES = 3, 3  # the most that a picture shows
+_LENGTHS = 4  # of history, in a picture of paths
 _FAN_TASKS = 8  # of which the one with the liveliest true path is drawn
 _WORLDS, _MOMENTS = 256, 40  # behind a band, and along a path
+
+
+BeliefsFor = Callable[[Prior], dict[str, Any]]
+
+
+def add_fans(
+    report: Report, prior: Prior, served: Any, beliefs_for: BeliefsFor, lengths: list[int], seed: int
+) -> None:
+    note = "Paths that each belief imagines for one task, under the same actions. The black one is the truth."
+    draw = partial(draw_fans, prior, beliefs_for(prior), lengths[:_LENGTHS], seed)
+    report.figure("Predicted paths", draw, note, wide=True)
+
+
+def add_posteriors(
+    report: Report, prior: FeaturePrior, served: Any, beliefs_for: BeliefsFor, lengths: list[int], seed: int
+) -> None:
+    """Along a line, if the prior has a form that can be drawn, and the model's space, `served`, admits it."""
+    if prior.space.max_inputs and served.max_inputs:
+        prior = prior.resized(inputs=1)
+    if prior.space.contexts or (prior.space.inputs == 1 and not any(prior.space.levels)):
+        note = "Means with 90% intervals, on fresh tasks. The dotted line is the truth."
+        report.figure("Posteriors", partial(draw_posteriors, prior, beliefs_for(prior), seed), note)
 
 
 @torch.no_grad()

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from metabelief.beliefs.base import Belief
-from metabelief.core.parts import Arm
 from metabelief.core.space import Space
 from metabelief.evaluation.pictures import draw_play
 from metabelief.evaluation.play import Played, Run
@@ -72,9 +71,7 @@ def _steps(played: Played, space: Space) -> pd.DataFrame:
     rows, (task, step) = played.rows, np.indices(played.earned.shape).reshape(2, -1)
     parts = {
         "context" if space.contextual else "state": rows.state.numpy(),
-        "action": rows.action[..., 0].long().numpy()
-        if isinstance(space.action, Arm)
-        else rows.action.numpy(),
+        "action": space.action.as_given(rows.action).numpy(),
         "reward": played.earned,
     }
     if space.next_state is not None or not space.state.shape:

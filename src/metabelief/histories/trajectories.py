@@ -9,20 +9,16 @@ from torch import Tensor
 
 from metabelief.beliefs.base import Belief
 from metabelief.core.history import History
-from metabelief.core.parts import Ids, Part
 from metabelief.core.problem import Problem
 from metabelief.core.seeds import choose
-from metabelief.core.tabular import Tabular
 from metabelief.planners.base import Planner
 from metabelief.priors.base import Prior, Tasks, calling, take
 
 STARTS = 512  # states that a model keeps, for its worlds to start from
 _ANYWHERE = 0.6  # the share of tasks whose episodes start from `sample_states`
 _JUMP = 0.04  # the chance, at each step, that such a task starts another
-_CLIMBERS, _RETURN = (
-    0.4,
-    0.6,
-)  # the share of such tasks that return to their best state, and the chance a step
+_CLIMBERS = 0.4  # the share of such tasks that return to their best state
+_RETURN = 0.6  # the chance, at each step, that they do
 
 
 @dataclass(frozen=True)
@@ -73,9 +69,8 @@ def sample_trajectories(
     space, problem = prior.space, prior.problem()
     with calling(prior, "sample_tasks"):
         tasks = prior.sample_tasks(size, rng)
-    roams = (rng.random(size) < _ANYWHERE) & (
-        anywhere and (prior.overrides("sample_states") or isinstance(space, Tabular))
-    )
+    listed = space.playable(problem) is not None
+    roams = (rng.random(size) < _ANYWHERE) & (anywhere and (listed or prior.overrides("sample_states")))
     behaviour, drifts = _Behaviour(prior, size, rng), prior.overrides("drift")
     state = _restarted(prior, tasks, space.state.zeros(size).numpy(), np.ones(size, bool), roams, rng)
     climb = _Climb(roams & (rng.random(size) < _CLIMBERS), state)
@@ -87,8 +82,7 @@ def sample_trajectories(
         if player:
             player.observe(space.rows(state, action, outcome))
         if drifts:
-            with calling(prior, "drift"):
-                tasks = prior.drift(tasks, rng)
+            tasks = prior.drifted(tasks, rng)
             parameters.append(prior.parameter_vectors(tasks))
         chance = rng.random(size)
         over = (
@@ -159,7 +153,7 @@ class _Behaviour:
     def __init__(self, prior: Prior, size: int, rng: np.random.Generator) -> None:
         space = prior.space
         self._state, self._action, self._rng = space.state, space.action, rng
-        self._allowed = space.playable(prior.problem()) if isinstance(space, Tabular) else None
+        self._allowed = space.playable(prior.problem())
         width = space.action.shape[0] if space.action.shape else max(space.action.width, 1)
         self._persistence = np.where(rng.random((size, 1)) < 0.4, 0, 1 - 10 ** rng.uniform(-2, 0, (size, 1)))
         self._strength = 10 ** rng.uniform(-0.7, 0.5, (size, 1))
@@ -172,14 +166,14 @@ class _Behaviour:
         self._noise = self._persistence * self._noise + fresh
         features = np.arcsinh(self._state.encode(torch.from_numpy(state)).numpy())
         feedback = np.tanh(np.einsum("ts,tsa->ta", features, self._gain)) * 2
-        return self._actions(self._action, state, self._strength * self._noise + feedback + self._taste)
+        return self._actions(state, self._strength * self._noise + feedback + self._taste)
 
     def stuck(self, state: np.ndarray) -> np.ndarray:
         """Flags on terminal states."""
         return np.zeros(len(state), bool) if self._allowed is None else ~self._allowed[state].any(-1)
 
-    def _actions(self, part: Part, state: np.ndarray, score: np.ndarray) -> np.ndarray:
-        if not isinstance(part, Ids):
-            return part.from_unit((np.tanh(score.clip(-5, 5)) + 1) / 2)  # type: ignore[attr-defined]
+    def _actions(self, state: np.ndarray, score: np.ndarray) -> np.ndarray:
+        if self._action.shape:
+            return self._action.from_unit((np.tanh(score.clip(-5, 5)) + 1) / 2)  # type: ignore[attr-defined]
         chances = np.exp(score - score.max(-1, keepdims=True)) + 1e-9
         return choose(chances if self._allowed is None else chances * self._allowed[state], self._rng)

@@ -97,6 +97,11 @@ class Prior(ABC):
             method = getattr(type(self) if self.overrides(hook) else Prior, hook)
             return self._checked_state("the state", method(self, tasks, rng), count(tasks))
 
+    def drifted(self, tasks: Tasks, rng: np.random.Generator) -> Tasks:
+        """`drift`, where that is a method, and not a setting of the same name."""
+        with calling(self, "drift"):
+            return self.drift(tasks, rng) if self.overrides("drift") else tasks
+
     def checked_step(
         self, tasks: Tasks, state: np.ndarray, action: np.ndarray, rng: np.random.Generator
     ) -> Step:

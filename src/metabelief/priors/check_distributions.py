@@ -87,4 +87,4 @@ def _check_exact(prior: Prior, size: int, rng: np.random.Generator) -> None:
             f"{prior.name}'s exact belief disagrees with its tasks after {seen} observations",
         )
         belief, before = belief.absorb(rows), real
-        tasks = prior.drift(tasks, rng) if prior.overrides("drift") else tasks
+        tasks = prior.drifted(tasks, rng)

@@ -68,7 +68,7 @@ class Environment:
         return self.problem.known_reward(state, action, outcome.next_state)
 
     def drift(self, rng: np.random.Generator) -> None:
-        self.tasks = self.prior.drift(self.tasks, rng)
+        self.tasks = self.prior.drifted(self.tasks, rng)
 
     def inform(self, belief: Any, rows: History, step: int) -> Belief:
         return belief.absorb(rows)
@@ -117,7 +117,7 @@ def random_play(
         action = _where(rng.random(size) < 1 / hold, space.action.sample((size,), rng), action)
         outcome = prior.checked_step(tasks, state, action, rng)
         rows.append(as_rows(space, state, action, outcome, live))
-        tasks, live = prior.drift(tasks, rng), live & ~(outcome.terminated & one_path)
+        tasks, live = prior.drifted(tasks, rng), live & ~(outcome.terminated & one_path)
         state = _restarted(prior, tasks, outcome, rng)
     return History.extend(*rows), tasks
 

@@ -10,7 +10,6 @@ from torch.distributions import Distribution, Independent
 from metabelief.beliefs.base import Belief
 from metabelief.beliefs.empirical import EmpiricalVector
 from metabelief.core.history import History
-from metabelief.core.parts import Arm
 from metabelief.core.seeds import generator
 from metabelief.evaluation.environments.base import random_play
 from metabelief.evaluation.path_ensemble import ensemble_paths
@@ -37,6 +36,7 @@ class Questions:
     """
 
     behaviours: tuple[str, ...] = ("mixed",)
+    takes_planners = True  # whether a planner's name is a behaviour too
 
     seen: History  # what the beliefs are told
     fresh: History  # outcomes that are each scored alone
@@ -111,7 +111,7 @@ class Questions:
             generator(self._seed, "paths"),
         )
         state = None if self.space.state.absent else path.state if self.space.contextual else path.state[:, 0]
-        action = path.action[..., 0] if isinstance(self.space.action, Arm) else path.action
+        action = self.space.action.as_given(path.action)
         imagined = {
             name: belief.fork(FUTURES).rollout(state=state, action=action, seed=rng)
             for name, belief in beliefs.items()

@@ -35,6 +35,7 @@ _KL_NODES, _DRIFT_NODES = 61, 31  # that stand for a real reward
 
 class FiniteQuestions(Questions):
     behaviours = ("mixed", *BEHAVIOURS)
+    takes_planners = False
     space: Tabular
 
     def __init__(

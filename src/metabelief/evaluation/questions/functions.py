@@ -21,6 +21,7 @@ _GRID = torch.linspace(-6, 6, 49, dtype=torch.float64)  # the reference's sds, o
 
 
 class FunctionQuestions(Questions):
+    takes_planners = False
     prior: FeaturePrior
 
     @staticmethod
