@@ -165,6 +165,15 @@ class Space(metaclass=_FiniteAsTables):
         """An input for each of `state` at which to test a prior. Vectors stay, as others may be out of reach."""
         return state, self.action.sample((len(state),), rng)
 
+    @property
+    def unknown(self) -> Self:
+        """This space without what is known of an outcome, as a decoder predicts it."""
+        return self
+
+    def unknown_rows(self, rows: History) -> History:
+        """`rows` in that space."""
+        return rows
+
     def unknown_parts(self, rows: History) -> tuple[Tensor, Tensor]:
         """Features of each row's transition, [tasks, rows, features], and the reward less any known part."""
         transition = self.state.encode(rows.next_state) if self.next_state else rows.count[..., None][..., :0]

@@ -1,5 +1,6 @@
 """Finite states and actions: bandits and MDPs."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -209,6 +210,26 @@ class Tabular(Space):
     ) -> tuple[np.ndarray, np.ndarray]:
         rows = np.resize(rng.permutation(np.flatnonzero(self.playable(problem))), len(state))
         return rows // self.actions, rows % self.actions
+
+    @property
+    def unknown(self) -> Self:
+        """Its next state is one of the listed successors."""
+        seen = copy.copy(self)
+        vars(seen).update(next_state=Label(self.branching) if self.branching > 1 else None)
+        return seen
+
+    def unknown_rows(self, rows: History) -> History:
+        """Without their known payoffs. A reward is that of each of the row's pulls."""
+        transition, total = self.split(rows)
+        rows = replace(rows, next_state=transition, reward=total / rows.count.clamp(min=1))
+        if self.real or len(self.values) != 2 or rows.count.max() <= 1:
+            return rows
+        counts = Category(tuple(self.values.tolist())).counts(total, rows.count).unbind(-1)
+        parts = (
+            replace(rows, count=n, reward=value.expand_as(n))
+            for n, value in zip(counts, self.values, strict=True)
+        )
+        return History.extend(*parts)
 
     def unknown_parts(self, rows: History) -> tuple[Tensor, Tensor]:
         transition, reward = self.split(rows)

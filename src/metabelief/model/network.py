@@ -1,8 +1,8 @@
 """What a network is: a map from a history and a query to a predictive distribution."""
 
-import math
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -17,8 +17,7 @@ from metabelief.histories.batches import Batches, TrajectoryBatches
 from metabelief.histories.trajectories import STARTS, sample_starts, sample_trajectories
 from metabelief.model.decoder import Decoder, GatedNetwork
 from metabelief.model.sequence.belief import SequenceBelief
-from metabelief.model.sequence.finite import FiniteSequenceBelief, Summarised
-from metabelief.model.tables import unknown_rows, unknown_space
+from metabelief.model.sequence.finite import FiniteSequenceBelief
 from metabelief.priors.base import Prior
 
 _SAMPLE = (512, 32)  # tasks and steps that the decoder takes its units from
@@ -44,14 +43,15 @@ class Network(nn.Module):
     batch_size = 64  # the default number of tasks in a batch
     judged_tasks = 160  # the most on which training's verdict runs its belief
     lr = 3e-3  # the default peak learning rate
+    # By the kind of space, its belief as the planners of that kind read one.
+    views: ClassVar[dict[str, Callable[[Any, Any], Belief]]] = {Tabular.kind: FiniteSequenceBelief.over}
 
     def __init__(
         self, space: Space | None = None, *, summary: int = 64, context: int = 256, imagined: int = 8
     ) -> None:
         super().__init__()
-        self._tables = space if isinstance(space, Tabular) else None
         if space is not None:
-            self.decoder = Decoder(unknown_space(self._tables) if self._tables else space, summary)
+            self._space, self.decoder = space, Decoder(space.unknown, summary)
             self.row_width, self.context, self.imagined = self.decoder.row_width, context, imagined
             self.batches = TrajectoryBatches(context)
             self.register_buffer("starts", space.state.zeros(2, STARTS))
@@ -77,7 +77,7 @@ class Network(nn.Module):
         """Set starting values from simulated outcomes, once, before training from scratch."""
         if not hasattr(self, "decoder"):
             raise ValueError(f"{type(self).__name__}.__init__ must call super().__init__(space, summary=…)")
-        rows = self._unknown(sample_trajectories(prior, *_SAMPLE, rng).rows)
+        rows = self._space.unknown_rows(sample_trajectories(prior, *_SAMPLE, rng).rows)
         self.decoder.fit(rows[rows.count > 0])
         self.starts.copy_(sample_starts(prior, rows, rng))
         whole, cut = (self.eval().summaries(rows[:, :steps])[:, :3] for steps in (8, 2))
@@ -95,7 +95,7 @@ class Network(nn.Module):
 
     def loss(self, batch: Any) -> Tensor:
         """The mean negative log-likelihood of a batch's targets, given their contexts."""
-        rows = self._unknown(batch)
+        rows = self._space.unknown_rows(batch)
         self.decoder.ends |= rows.terminated.any()
         return -self.decoder.log_prob(self.summaries(rows)[:, :-1], rows).mean()
 
@@ -103,10 +103,8 @@ class Network(nn.Module):
         """The belief before any observation. `space` is the network's own, perhaps resized."""
         if space.to_json() != self.decoder.space.to_json():
             raise ValueError(f"network={self.origin['name']} serves only the sizes that it was trained on")
-        if self._tables is None:
-            return SequenceBelief.start(self, tasks)
-        memory = Summarised(SequenceBelief.start(self, tasks or 1))
-        return FiniteSequenceBelief.start(self._tables, tasks, memory, math.inf, self.imagined)
+        belief = SequenceBelief.start(self, tasks)
+        return self.views[space.kind](self._space, belief) if space.kind in self.views else belief
 
     def tables(self) -> list[nn.Parameter]:
         """Free parameters that must move far, and so learn at a higher rate."""
@@ -115,10 +113,6 @@ class Network(nn.Module):
     def read_outs(self) -> list[Tensor]:
         """Weights of output layers, which learn better by Adam than by Muon."""
         return [part.write.weight for part in self.modules() if isinstance(part, GatedNetwork)]
-
-    def _unknown(self, rows: History) -> History:
-        """`rows` as the decoder reads them."""
-        return unknown_rows(self._tables, rows) if self._tables else rows
 
     @property
     def device(self) -> torch.device:

@@ -16,6 +16,7 @@ from metabelief.beliefs.pooled import PooledBelief
 from metabelief.beliefs.tabular import Forecast, TabularBelief
 from metabelief.core.history import History
 from metabelief.core.once import once
+from metabelief.core.outcomes.category import Category
 from metabelief.core.outcomes.families import (
     ABSENT,
     CERTAIN,
@@ -25,11 +26,12 @@ from metabelief.core.outcomes.families import (
     Known,
     NormalInverseGamma,
 )
+from metabelief.core.outcomes.normal import Normal
 from metabelief.core.statistics import Statistics
 from metabelief.core.tabular import Tabular
 from metabelief.core.worlds import Worlds
 from metabelief.model.latent.belief import LatentBelief
-from metabelief.model.tables import decode_tables, unknown_rows
+from metabelief.model.tables import decode_tables
 
 _WORLDS = (128, 256)  # the range of the number of worlds in a mixture
 _ENTRIES = 2**23  # of a batch's tables, which set that number
@@ -88,6 +90,8 @@ class FiniteLatentBelief(TabularBelief):
 
     @classmethod
     def over(cls, space: Tabular, codes: LatentBelief) -> Self:
+        if type(space.reward) not in (Normal, Category, type(None)):
+            raise ValueError(f"network=latent has no tables of {space.reward}: train network=tabular")
         tables = _Tables(space, codes.fork(1), space.empty_statistics(codes.size))
         return cls(space, codes.tasks, tables, space.empty_history(codes.size))
 
@@ -98,7 +102,7 @@ class FiniteLatentBelief(TabularBelief):
             codes.network.drift or grown.any() or later.since.rows > max(codes.steps, 8)
         ):
             return later
-        tables = _Tables(self.space, codes.absorb(unknown_rows(self.space, later.since)), later.statistics)
+        tables = _Tables(self.space, codes.absorb(self.space.unknown_rows(later.since)), later.statistics)
         return replace(self, tables=tables, since=history[:, :0])
 
     @once
@@ -118,7 +122,7 @@ class FiniteLatentBelief(TabularBelief):
         """[*batch] flags on tasks that no world of the prior explains."""
         codes = self.tables.codes
         return self._public(
-            (codes.absorb(unknown_rows(self.space, self.since)) if self.since.rows else codes).outside_prior
+            (codes.absorb(self.space.unknown_rows(self.since)) if self.since.rows else codes).outside_prior
         )
 
     log_prob = PooledBelief.log_prob

@@ -7,7 +7,7 @@
 
 import copy
 from collections.abc import Mapping
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -19,8 +19,6 @@ from metabelief.core.catalog import check_name, names
 from metabelief.core.features import Features
 from metabelief.core.history import History
 from metabelief.core.limits import check_limit
-from metabelief.core.outcomes.category import Category
-from metabelief.core.outcomes.normal import Normal
 from metabelief.core.space import Space
 from metabelief.core.tabular import Tabular
 from metabelief.histories.latent import LatentBatch, LatentBatches
@@ -35,7 +33,6 @@ from metabelief.model.latent.normals import Normals, fit_prior
 from metabelief.model.latent.proposer import WINDOW, Proposer
 from metabelief.model.latent.temper import Temper
 from metabelief.model.network import Network
-from metabelief.model.tables import unknown_space
 from metabelief.planners.base import planner as named_planner
 from metabelief.priors.base import Prior, calling
 
@@ -75,6 +72,7 @@ class LatentNetwork(Network):
 
     batches: LatentBatches
     batch_size, lr, judged_tasks = 32, 8e-3, 32
+    views: ClassVar = {Tabular.kind: FiniteLatentBelief.over, Features.kind: FeatureLatentBelief.over}
     starts: Tensor
 
     def __init__(
@@ -103,9 +101,6 @@ class LatentNetwork(Network):
             raise ValueError(f"network.reuse must be above zero; got {reuse}")
         self.space, self.particles, self.proposes, self._most = space, particles, proposes, code
         self._decoder = {"width": decoder_width, "depth": whole("network.decoder_depth", decoder_depth)}
-        self._tables = space if isinstance(space, Tabular) else None
-        if self._tables and type(space.reward) not in (Normal, Category, type(None)):
-            raise ValueError(f"network=latent has no tables of {space.reward}: use it in Space(reward=…)")
         self._rounds, self._planner = whole("network.rounds", rounds, 0), planner
         self._visited: list[Trajectories] = []
         check_name("planner", planner, names("planner"))
@@ -118,7 +113,7 @@ class LatentNetwork(Network):
         weights: Mapping[str, Tensor] | None = None,
     ) -> None:
         """`weights` are those of a decoder that is fitted already."""
-        space = unknown_space(self._tables) if self._tables else self.space
+        space = self.space.unknown
         if not space.outcomes:
             raise ValueError("this space has no unknown outcome, so there is nothing to learn")
         self.codes = Codes(parameters, self._most)
@@ -165,7 +160,7 @@ class LatentNetwork(Network):
             self.decoder.requires_grad_(False).load_state_dict(weights)
         else:
             self.codes.fit(parameters)
-        code, rows = self._encoded(played.parameters, rng, shared=1), self._unknown(played.rows)
+        code, rows = self._encoded(played.parameters, rng, shared=1), self.space.unknown_rows(played.rows)
         features = self.codes(code[:, :-1]).flatten(0, 1) if self.codes.projection is None else None
         if not weights:
             self.decoder.fit(rows[rows.count > 0], features)
@@ -174,6 +169,7 @@ class LatentNetwork(Network):
         elif self.drift and isinstance(prior, Decoded):
             self.drift.persistence.copy_(torch.from_numpy(prior.persistence))
         self.starts.copy_(sample_starts(prior, rows, rng))
+        self.belief(self.space, None)  # a space that no belief serves is refused before training
 
     def collect(self, prior: Prior, done: float, rng: np.random.Generator) -> None:
         """Model-based DAgger (Ross and Bagnell 2012): learn the states that acting on the model leads to."""
@@ -196,7 +192,7 @@ class LatentNetwork(Network):
             played = History(*(column.to(self.device) for column in vars(played).values()))
             rows = rows[None, len(theirs) :].extend(played[None])[0]
             parameters = torch.cat([parameters[len(theirs) :], theirs.to(self.device)])
-        rows = self._unknown(rows)
+        rows = self.space.unknown_rows(rows)
         self.decoder.ends |= rows.terminated.any()
         code = self._encoded(parameters[:, : 2 if self.drift else 1], rng, shared=1)
         learns = next(self.decoder.parameters()).requires_grad or not (self.proposes and self.training)
@@ -205,7 +201,7 @@ class LatentNetwork(Network):
             loss = loss - self.drift.log_prob(*code.detach().unbind(1)).mean().float()
         if not self.proposes:
             return loss
-        histories = self._unknown(batch.histories)
+        histories = self.space.unknown_rows(batch.histories)
         answer = self.proposer(self.decoder.features(histories), histories.count > 0)
         return loss - answer.log_prob(self._encoded(batch.answers[:, None], rng).detach()).mean()
 
@@ -216,7 +212,7 @@ class LatentNetwork(Network):
         )
         played = sample_trajectories(prior, _PATHS, 8 if self.drift else _PATH_STEPS, rng)
         code = self._encoded(played.parameters[:, :-1], rng, shared=1)
-        rows = self._unknown(played.rows)
+        rows = self.space.unknown_rows(played.rows)
         self.decoder.calibrate(self.codes(code[:, ::_APART]), rows[:, ::_APART])
         self.temper.fit(self.codes, self.decoder, self.prior, rows, code, rng)
 
@@ -224,9 +220,7 @@ class LatentNetwork(Network):
         if space.to_json() != self.space.to_json():
             raise ValueError("network=latent serves only the sizes that it was trained on")
         belief = LatentBelief.start(self, tasks)
-        if isinstance(space, Features):
-            return FeatureLatentBelief.over(space, belief)
-        return FiniteLatentBelief.over(self._tables, belief) if self._tables else belief
+        return self.views[space.kind](self.space, belief) if space.kind in self.views else belief
 
     def read_outs(self) -> list[Tensor]:
         return [part.write.weight for part in self.modules() if isinstance(part, GatedNetwork | Proposer)]

@@ -1,5 +1,6 @@
 """A sequence model's belief on a bandit or an MDP. Its worlds are tables, from imagined outcomes."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Protocol, Self
 
@@ -19,7 +20,7 @@ from metabelief.core.statistics import Statistics
 from metabelief.core.tabular import Tabular
 from metabelief.core.worlds import Worlds
 from metabelief.model.sequence.belief import SequenceBelief
-from metabelief.model.tables import decode_tables, unknown_rows
+from metabelief.model.tables import decode_tables
 
 _PARTICLES = 256  # worlds that stand in for the posterior where a mixture is asked for
 _LONGEST_FUTURE = 256  # imagined steps
@@ -45,7 +46,7 @@ class Summarised:
     belief: SequenceBelief
 
     def read(self, space: Tabular, rows: History) -> Self:
-        return replace(self, belief=self.belief.absorb(unknown_rows(space, rows)))
+        return replace(self, belief=self.belief.absorb(space.unknown_rows(rows)))
 
     def select(self, index: Tensor) -> Self:
         return replace(self, belief=self.belief[index])
@@ -74,6 +75,11 @@ class FiniteSequenceBelief(TabularBelief):
         size = batch_size(tasks)
         nothing = torch.zeros(size, 0, dtype=torch.float64)
         return cls(space, tasks, memory, context, imagined, space.empty_statistics(size), nothing)
+
+    @classmethod
+    def over(cls, space: Tabular, belief: SequenceBelief) -> Self:
+        memory = Summarised(belief.fork(1))
+        return cls.start(space, belief.tasks, memory, math.inf, belief.network.imagined)
 
     @property
     def statistics(self) -> Statistics:
