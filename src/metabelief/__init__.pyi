@@ -33,8 +33,8 @@ from .priors.features import FeaturePrior as FeaturePrior
 from .priors.finite.tied import FinitePrior as FinitePrior
 from .priors.particles import particle_belief as particle_belief
 from .priors.tabular import TabularPrior as TabularPrior
+from .study.inputs.space import Integer as Integer
+from .study.inputs.space import Real as Real
 from .study.learner import ActiveLearner as ActiveLearner
-from .study.space import Integer as Integer
-from .study.space import Real as Real
 from .study.study import Study as Study
 from .training.run import train as train

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import metabelief as mb
-from metabelief.study import dates
+from metabelief.study.inputs import dates
 from metabelief.study.surrogates.periods import at_one_level
 
 DAYS = pd.DataFrame(

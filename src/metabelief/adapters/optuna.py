@@ -20,7 +20,7 @@ from metabelief.logs.layout import Layout
 from metabelief.model.folder import load
 from metabelief.model.model import Model
 from metabelief.planners import base as planners
-from metabelief.study.space import Integer, Real
+from metabelief.study.inputs.space import Integer, Real
 from metabelief.study.study import Exhausted, Study, lasting_seed
 
 # What running trials were given, by trial number: Optuna stores a parameter only once the objective asks for it.

@@ -21,10 +21,6 @@ class Statistics:
     def count(self) -> Tensor:  # [tasks, inputs]
         return self.transitions.sum(-1)
 
-    @property
-    def real(self) -> bool:
-        return not self.kind.finite
-
     def total(self, transition_values: Tensor, reward_values: Tensor) -> Tensor:
         """[tasks, inputs] the sum of each input's outcomes, valued as given. Real rewards are their own value."""
         return self.kind.total(self.rewards, reward_values) + (self.transitions * transition_values).sum(-1)

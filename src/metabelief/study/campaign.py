@@ -17,8 +17,8 @@ from metabelief.core.files import replacing
 from metabelief.logs.encoding import Levels, Number
 from metabelief.logs.layout import Layout
 from metabelief.model.folder import load
-from metabelief.study import dates
-from metabelief.study.frames import with_integers
+from metabelief.study.inputs import dates
+from metabelief.study.inputs.frames import with_integers
 from metabelief.study.results import Results, Told, table_results
 from metabelief.study.study import Exhausted, Study
 from metabelief.study.surrogates import choice
@@ -78,7 +78,9 @@ class Campaign:
             self.period = self._header["period"] = "period"
         direction = columns.get("direction", "maximize")
         if offered is None and (self._layout is None or self._layout.candidates is None):
-            offered = self._arms_of_history(bool(loaded and choice.surrogate(loaded, direction).bandit))
+            offered = self._arms_of_history(
+                bool(loaded and not choice.surrogate(loaded, direction).interpolates)
+            )
         self.study = Study(model=loaded, candidates=offered, direction=direction, **settings)
         if self._table is not None and len(self._table):
             self.study.tell(self._results(self._table))
@@ -144,8 +146,8 @@ class Campaign:
             frame = table.frame(self.inputs)
         return with_integers(frame.drop_duplicates())
 
-    def _arms_of_history(self, bandit: bool) -> pd.DataFrame:
-        if self._table is None or not len(self._table) or not (self._labelled or bandit):
+    def _arms_of_history(self, separate: bool) -> pd.DataFrame:
+        if self._table is None or not len(self._table) or not (self._labelled or separate):
             raise ValueError(
                 f"give candidates=FILE, a table of the actions to choose from, with columns {self.inputs}"
             )
@@ -197,7 +199,7 @@ class Campaign:
     @property
     def _periods(self) -> int:
         state = self.study.state
-        return len(np.unique(state.trials.period)) if state.options.surrogate.bandit else 0
+        return len(np.unique(state.trials.period)) if state.options.surrogate.compares_periods else 0
 
     @cached_property
     def _summary(self) -> pd.DataFrame:
@@ -247,7 +249,7 @@ class Campaign:
         for column in self.task:
             if table and column in table:
                 rows[column] = max(table.labels(column, blank=True).categories)
-        if self.period and self.study.state.options.surrogate.bandit:
+        if self.period and self.study.state.options.surrogate.compares_periods:
             rows[self.period] = dates.next_cell(table.labels(self.period, blank=True)) if table else "1"
         return rows.reindex(columns=list(self._header)).rename(columns=self._header), note
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from metabelief.core.problem import Problem
 from metabelief.study import estimates
-from metabelief.study.frames import as_frame, plain, with_integers
+from metabelief.study.inputs.frames import as_frame, plain, with_integers
 from metabelief.study.options import Options
 from metabelief.study.state import State
 from metabelief.study.suggestions import Request

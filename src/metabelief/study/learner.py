@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable, Sized
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -20,9 +20,9 @@ from metabelief.model.folder import load
 from metabelief.model.model import Model
 from metabelief.planners import base as planners
 from metabelief.planners.points import choose
-from metabelief.study.frames import check_size
+from metabelief.study.inputs.frames import check_size
+from metabelief.study.inputs.tails import with_light_tails
 from metabelief.study.study import Exhausted, lasting_seed
-from metabelief.study.tails import with_light_tails
 
 _OPEN, _PENDING, _FAILED = -1, -2, -3  # a row's mark; from 0 up, it is the row's class
 
@@ -67,7 +67,7 @@ class ActiveLearner:
                 "the pool is empty" if frame.empty else "the pool's index repeats an id: reset_index it"
             )
         loaded = load(model)
-        if not isinstance(loaded.space, Features) or not loaded.space.classes:
+        if not loaded.space.require(Features, "an ActiveLearner").classes:
             raise ValueError(f"{loaded} is not a model of class labels, as 'classifiers' is")
         loaded.space.resized(inputs=frame.shape[1], classes=len(self.classes))  # refuses before the slow part
         kinds = Encoding.fit(frame).columns.items()
@@ -76,8 +76,7 @@ class ActiveLearner:
         self._points = self._encoding.encode(frame)
         start = loaded.belief(inputs=frame.shape[1], levels=self._encoding.levels, classes=len(self.classes))
         self._marks = np.full(len(frame), _OPEN)
-        assert isinstance(start, FeatureBelief)
-        self.belief = self._start = start
+        self.belief = self._start = cast(FeatureBelief, start)
 
     @synchronized
     def ask(self, n: int = 1) -> np.ndarray:

@@ -14,8 +14,8 @@ from torch import Tensor
 from metabelief.beliefs.base import Belief
 from metabelief.core.limits import check_limit
 from metabelief.logs.encoding import Encoding, Levels
-from metabelief.study.frames import as_frame, check_size, plain, with_integers
-from metabelief.study.space import SearchSpace
+from metabelief.study.inputs.frames import as_frame, check_size, plain, with_integers
+from metabelief.study.inputs.space import SearchSpace
 from metabelief.study.surrogates import choice
 from metabelief.study.surrogates.base import Surrogate
 from metabelief.study.trials import Trials
@@ -48,7 +48,7 @@ class Options:
             )
         if space.size <= LISTED_UP_TO:
             frame = space.every_point()
-        elif surrogate.bandit:
+        elif not surrogate.interpolates:
             raise ValueError(f"{surrogate.model} is a model of separate arms: give candidates, not a space")
         else:
             frame = space.decode(np.zeros((1, len(space.inputs))))
@@ -81,10 +81,10 @@ class Options:
 
     def checked(self) -> Self:
         """Itself, once the model has accepted its rows."""
-        check_limit("arms" if self.surrogate.bandit else "candidates", len(self.frame))
+        check_limit(self.surrogate.row_limit, len(self.frame))
         if not len(self.start[1]):
             raise ValueError("there are no candidates")
-        if self.surrogate.bandit:
+        if not self.surrogate.interpolates:
             repeated = np.flatnonzero(self.twin != np.arange(len(self.frame)))
             if len(repeated):
                 raise ValueError(f"the arm {self.params(repeated[:1])[0]} is among the candidates twice")

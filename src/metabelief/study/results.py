@@ -10,8 +10,8 @@ import pandas as pd
 from torch import Tensor
 
 from metabelief.core.arrays import numbers
-from metabelief.study.dates import period_column, read_periods
-from metabelief.study.frames import as_frame
+from metabelief.study.inputs.dates import period_column, read_periods
+from metabelief.study.inputs.frames import as_frame
 from metabelief.study.options import Options
 from metabelief.study.trials import DONE, FAILED, PENDING, Trial, Trials
 from metabelief.tables.cells import label

@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
+from metabelief.study.inputs.space import SearchSpace
 from metabelief.study.options import Options
 from metabelief.study.results import Results, check_outcomes
-from metabelief.study.space import SearchSpace
 from metabelief.study.surrogates import choice
 from metabelief.study.surrogates.base import Fit
 from metabelief.study.trials import DONE, FAILED, PENDING, STATES, Trials

@@ -16,12 +16,13 @@ from metabelief.core.locks import synchronized
 from metabelief.core.seeds import generator
 from metabelief.model.model import Model
 from metabelief.planners import base as planners
-from metabelief.study import contexts, estimates, record
-from metabelief.study.frames import as_frame
-from metabelief.study.merge import merge
+from metabelief.study import contexts, estimates
+from metabelief.study.inputs.frames import as_frame
+from metabelief.study.inputs.space import SearchSpace, read_bounds
 from metabelief.study.options import Options
 from metabelief.study.results import Results, Told, read_results
-from metabelief.study.space import SearchSpace, read_bounds
+from metabelief.study.saving import record
+from metabelief.study.saving.merge import merge
 from metabelief.study.state import State
 from metabelief.study.suggestions import Request
 from metabelief.study.surrogates import choice

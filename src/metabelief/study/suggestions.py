@@ -33,11 +33,11 @@ class Request:
         options = self.state.options
         if options.endless:
             return self._from_space(n, count)
-        if not options.surrogate.bandit and not (self.repeat and n > self.open.sum()):
+        if options.surrogate.interpolates and not (self.repeat and n > self.open.sum()):
             rows = np.flatnonzero(self.open)
             return options, rows[self._choose(self.state, rows, min(n, len(rows)), count)]
         overlapping = n > 1 or len(self.state.trials.having(PENDING))
-        if not options.surrogate.bandit or (self.planner is None and self.repeat and overlapping):
+        if options.surrogate.interpolates or (self.planner is None and self.repeat and overlapping):
             return options, np.repeat(np.arange(len(self.open)), self.split(n, count=count))
         return options, self._in_turn(n if self.repeat else min(n, int(self.open.sum())), count)
 

@@ -38,13 +38,23 @@ class Amount(Normal):
 
     atoms: tuple[float, ...] = ()
     ranges: tuple[Bin, ...] = ()
-    concentration: float | None = None  # the most pulls that a prior's shape is worth, where it is only approximate
+    concentration: float | None = (
+        None  # the most pulls that a prior's shape is worth, where it is only approximate
+    )
 
     @cached_property
     def _bins(self) -> Tensor:
         return torch.tensor(
             [*((atom, atom, 1) for atom in self.atoms), *self.ranges], dtype=torch.float64
         ).view(-1, 3)
+
+    @property
+    def scale_free(self) -> bool:
+        return not len(self._bins)
+
+    @property
+    def negatable(self) -> bool:
+        return self.scale_free
 
     @property
     def statistics(self) -> int:

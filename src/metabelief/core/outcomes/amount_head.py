@@ -55,7 +55,9 @@ class AmountHead(ConjugateHead):
         )  # Hellinger's, squared
         nearest = distance.fill_diagonal_(torch.inf).topk(_NEIGHBOURS, largest=False).indices
         concentration = (
-            (noise / gap.gather(1, nearest).mean(-1)).clamp(_LEAST_CONCENTRATION, self.most_concentration).minimum(pulls)
+            (noise / gap.gather(1, nearest).mean(-1))
+            .clamp(_LEAST_CONCENTRATION, self.most_concentration)
+            .minimum(pulls)
         )
         processes = seen * (concentration / pulls)[:, None]
         processes[:, MEAN] = mean

@@ -24,6 +24,16 @@ class ConjugateOutcome(Outcome):
     finite: ClassVar[bool]  # whether search can list its values, in place of drawing them
 
     @property
+    def scale_free(self) -> bool:
+        """Whether it takes its unit from the rewards seen."""
+        return False
+
+    @property
+    def negatable(self) -> bool:
+        """Whether a belief can be told the rewards' negatives, so as to minimise them."""
+        return True
+
+    @property
     @abstractmethod
     def statistics(self) -> int:
         """The width of `seen`."""

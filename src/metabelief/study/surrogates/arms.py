@@ -11,7 +11,6 @@ from metabelief.beliefs.base import Belief
 from metabelief.beliefs.pooled import PooledBelief
 from metabelief.beliefs.tabular import TabularBelief
 from metabelief.core.limits import LIMITS
-from metabelief.core.outcomes.amount import Amount
 from metabelief.core.problem import Problem
 from metabelief.core.rules import Rules
 from metabelief.core.tabular import Tabular
@@ -27,15 +26,16 @@ _DRAWS = 125_000  # worlds × arms in one call, which keeps memory small
 
 
 class ArmSurrogate(Surrogate):
-    bandit = True
+    interpolates, compares_periods, row_limit = False, True, "arms"
 
-    def __init__(self, model: Model, space: Tabular, direction: str | None) -> None:
+    def __init__(self, model: Model, direction: str | None) -> None:
+        space = model.space.require(Tabular, "a study of arms")
         if space.states > 1 or space.payoffs is not None:
             raise ValueError(f"{model} has states or known payoffs, as in an MDP; use it with a planner")
         super().__init__(model, direction)
         self._space, self.successes = space, space.values.tolist() == [0, 1]
-        self.scale_free = space.reward == Amount()
-        if isinstance(space.reward, Amount) and not (self.scale_free or self.layout) and self._sign < 0:
+        self.scale_free = space.unknown_reward.scale_free
+        if self._sign < 0 and not (space.unknown_reward.negatable or self.layout):
             raise ValueError(
                 f"{model} has learned its rewards' shape: to minimise them, train on their negatives"
             )

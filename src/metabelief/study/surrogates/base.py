@@ -60,7 +60,9 @@ class Fit:
 class Surrogate(ABC):
     """All that a study asks of a model and its beliefs. The model may have been trained on a prior or on logs."""
 
-    bandit: ClassVar[bool]  # whether it takes candidates as separate arms, with no features
+    interpolates: ClassVar[bool] = True  # whether one action's results inform it of its neighbours
+    compares_periods: ClassVar[bool] = False  # whether it allows for a level that moves with time
+    row_limit: ClassVar[str] = "candidates"  # the limit that a study's rows count against
     successes = False  # whether an outcome is a number of successes
     scale_free = False  # whether it takes the outcome's unit from the results
     unit_free = False  # whether it takes any inputs, each scaled to its range
@@ -75,7 +77,7 @@ class Surrogate(ABC):
                     f"the model was trained to {self.layout.direction}, so it cannot {direction}"
                 )
             direction, self.successes = self.layout.direction, self.layout.binary
-        if direction is None and not self.bandit:
+        if direction is None and self.interpolates:
             raise ValueError("direction is required: 'maximize' or 'minimize'")
         self.direction = direction or "maximize"
         self._sign = 1 if self.direction == "maximize" else -1
@@ -88,13 +90,13 @@ class Surrogate(ABC):
     @property
     def repeats(self) -> bool:
         """Whether a candidate is by default worth trying again."""
-        return self.bandit or bool(self.context)
+        return not self.interpolates or bool(self.context)
 
     def known_candidates(self) -> pd.DataFrame:
         """The actions that the model itself knows of."""
         if self.layout and self.layout.candidates is not None:
             return self.layout.candidates
-        raise ValueError("give the candidates to choose from" + ("" if self.bandit else ", or a space"))
+        raise ValueError("give the candidates to choose from" + ", or a space" * self.interpolates)
 
     def encoding(self, frame: pd.DataFrame) -> Encoding:
         """The columns of `frame` that tell one action from another, and how."""

@@ -19,6 +19,7 @@ from metabelief.study.surrogates.surfaces import SurfaceSurrogate
 from metabelief.study.trials import Trials
 
 FUNCTIONS, RATES, AMOUNTS = "functions", "rate_bandit", "amount_bandit"
+_SURROGATES: dict[type, type[Surrogate]] = {Tabular: ArmSurrogate, Features: SurfaceSurrogate}
 _REPEATS = 10  # pulls that show a candidate's mean better than its neighbours can
 
 
@@ -26,13 +27,10 @@ def surrogate(model: str | Path | Model, direction: str | None) -> Surrogate:
     if not isinstance(model, str | Path | Model):
         raise ValueError(f"model must be a shipped model's name, a folder or a Model; got {model!r}")
     model = load(model)
-    if isinstance(model.space, Tabular):
-        return ArmSurrogate(model, model.space, direction)
-    if isinstance(model.space, Features):
-        return SurfaceSurrogate(model, model.space, direction)
-    if model.space.contextual:
-        return ContextualSurrogate(model, direction)
-    raise ValueError(f"{model} is not a model of a bandit or a function; use it with a planner")
+    serving = _SURROGATES.get(type(model.space), ContextualSurrogate if model.space.contextual else None)
+    if serving is None:
+        raise ValueError(f"{model} is not a model of a bandit or a function; use it with a planner")
+    return serving(model, direction)
 
 
 @cache

@@ -40,8 +40,6 @@ class DrawnMeans:
 class ContextualSurrogate(Surrogate):
     """A row's point is its context and then its action, in the log's own units."""
 
-    bandit = False
-
     def start(self, frame: pd.DataFrame, encoding: Encoding, points: np.ndarray) -> tuple[Belief, np.ndarray]:
         assert self.layout
         assert self.layout.encoding

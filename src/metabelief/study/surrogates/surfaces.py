@@ -14,9 +14,9 @@ from metabelief.logs.encoding import Encoding, Number
 from metabelief.model.model import Model
 from metabelief.planners.candidates.refine import distances
 from metabelief.study.allocation import ArmMoments
+from metabelief.study.inputs.tails import with_light_tails
 from metabelief.study.surrogates.base import Fit, Means, Surrogate
 from metabelief.study.surrogates.screening import Screening
-from metabelief.study.tails import with_light_tails
 from metabelief.study.trials import Trials
 
 _DRAWS = 1_000_000  # worlds × points
@@ -34,9 +34,8 @@ _LEADERS, _REGION, _LEAST_REGION = (
 
 
 class SurfaceSurrogate(Surrogate):
-    bandit = False
-
-    def __init__(self, model: Model, space: Features, direction: str | None) -> None:
+    def __init__(self, model: Model, direction: str | None) -> None:
+        space = model.space.require(Features, "a study of a function")
         if space.classes or space.contexts or space.actions:
             other = "an ActiveLearner" if space.classes else "a planner, with its belief"
             raise ValueError(f"{model} is not a model of a bandit or a function; use it with {other}")

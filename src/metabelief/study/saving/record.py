@@ -26,10 +26,10 @@ from metabelief.core import catalog
 from metabelief.core.files import read_versioned, write_text
 from metabelief.model.model import Model
 from metabelief.planners.base import Planner, planner
-from metabelief.study.frames import plain
+from metabelief.study.inputs.frames import plain
+from metabelief.study.inputs.space import SearchSpace, read_bounds
 from metabelief.study.options import Options
 from metabelief.study.results import check_outcomes
-from metabelief.study.space import SearchSpace, read_bounds
 from metabelief.study.state import State
 from metabelief.study.surrogates import choice
 from metabelief.study.surrogates.base import Surrogate

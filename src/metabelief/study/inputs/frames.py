@@ -9,7 +9,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype, is_float_dtype, is_numeric_dtype
 
 from metabelief.core.limits import check_limit
-from metabelief.study.space import is_number
+from metabelief.study.inputs.space import is_number
 from metabelief.tables.table import label
 
 _CELLS = ("string", "categorical", "integer", "floating")  # long lists of these need no look at each row

@@ -1,0 +1,1 @@
+"""What users give a study, made plain: spaces, rows, dates and pools."""

@@ -1,0 +1,1 @@
+"""A study as a file, which several programs may share."""
