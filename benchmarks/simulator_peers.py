@@ -10,6 +10,7 @@ import math
 import time
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -22,6 +23,11 @@ from metabelief.histories.trajectories import sample_trajectories
 
 LENGTHS, STEPS = (0, 2, 8, 32), 48
 PRIORS = {"pendulum": {"noise": 0.03}, "linear_system": {}, "unknown_gain": {}}
+OURS = {
+    "latent": {"network": "latent"},
+    "no_transformer": {"network": "latent", "network_settings": {"proposes": False}},
+    "causal": {"network": "causal", "network_settings": {"context": STEPS, "depth": 2}, "batch_size": 16},
+}
 
 
 class Table:
@@ -178,36 +184,37 @@ def with_sbi(table, options):
     return density
 
 
-def ours(prior, network, seconds):
-    """Steps are set from a short run, as `minutes` is wall time. Preparation and calibration are on the clock."""
-
-    def timed(steps):
+def ours(prior, seconds, **choices):
+    """The network's preparation and calibration are on the clock too; a first run of one step times them."""
+    with patch("metabelief.training.run.verdict.predictive_scores", return_value={}):
         began = time.process_time()
-        return mb.train(prior, network=network, steps=steps, progress=False), time.process_time() - began
-
-    timed(1)  # imports
-    fixed, short = timed(1)[1], timed(61)[1]
-    model, spent = timed(int(60 * (seconds - fixed) / (short - fixed)))
-    print(f"{network}: {model.card['scores']['steps']} steps in {spent:.0f} CPU s")
+        mb.train(prior, steps=1, progress=False, **choices)
+        fixed, began = time.process_time() - began, time.process_time()
+        with patch("metabelief.training.module.time", SimpleNamespace(monotonic=time.process_time)):
+            model = mb.train(prior, minutes=(seconds - fixed) / 60, progress=False, **choices)
+    print(
+        f"{model.card['scores']['steps']} steps in {time.process_time() - began:.0f} CPU s, {fixed:.0f} fixed"
+    )
     return lambda tasks: model.belief(tasks=tasks)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prior", choices=PRIORS)
-    parser.add_argument("--peers", nargs="+", default=["latent", "causal", "pfns", "sbi"])
-    defaults = {"seconds": 60.0, "tasks": 128, "seed": 1, "layers": 2, "bars": 200, "pfns_lr": 3e-3}
+    parser.add_argument("--peers", nargs="+", default=[*OURS, "pfns", "sbi"])
+    defaults = {"seconds": 30.0, "tasks": 64, "seed": 1, "layers": 2, "bars": 200, "pfns_lr": 3e-3}
     for name, default in (defaults | {"estimator": "mdn", "sbi_lr": 3e-3, "draws": 4096}).items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
     options = parser.parse_args()
     torch.set_num_threads(1)
     torch.manual_seed(0)
+    mb.train("bernoulli_bandit", steps=1, progress=False)  # so that no entrant pays for the imports
     prior = mb.prior(options.prior, **PRIORS[options.prior])
     rows = paths(prior, options.tasks, LENGTHS[-1] + QUERIES, options.seed)
     slow = replace(rows, state=rows.state.clamp(-5.5, 5.5)) if options.prior == "pendulum" else rows
     for name in options.peers:
-        if name in ("latent", "causal"):
-            empty = ours(prior, name, options.seconds)
+        if name in OURS:
+            empty = ours(prior, options.seconds, **OURS[name])
         else:
             density = {"pfns": with_pfns, "sbi": with_sbi}[name](Table(prior), options)
             empty = lambda tasks, density=density: Peer(density, prior.space.empty_history(tasks))  # noqa: E731

@@ -9,7 +9,7 @@ import math
 import numpy as np
 import torch
 from einops import rearrange
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from metabelief.beliefs.base import Belief
@@ -50,7 +50,7 @@ class PooledTransformer(Network):
         space: Space,
         *,
         width: PositiveInt = 64,
-        depth: PositiveInt = 2,
+        depth: NonNegativeInt = 2,
         heads: PositiveInt = 4,
         components: PositiveInt | None = None,
         arms: PositiveInt = 64,
