@@ -11,6 +11,7 @@ import pandas as pd
 import metabelief as mb
 from metabelief.cli.output import show
 from metabelief.evaluation.standard_errors import mean_se
+from metabelief.priors.base import take
 
 TASKS = {"unknown_gain": 128, "signpost": 16, "semicircle": 32, "pendulum": 48, "machine_wear": 16}
 
@@ -27,7 +28,7 @@ def stratified(prior: mb.Prior, count: int, seed: int) -> np.ndarray:
     rng = np.random.default_rng([seed, 0])
     many = prior.sample_tasks(count * 1000, rng)
     order = prior.parameter_vectors(many)[:, 0].argsort(kind="stable")
-    return many[order[np.arange(count) * 1000 + rng.integers(1000, size=count)]]
+    return take(many, order[np.arange(count) * 1000 + rng.integers(1000, size=count)])
 
 
 def stratified_se(values: np.ndarray) -> tuple[float, float]:
@@ -38,10 +39,11 @@ def stratified_se(values: np.ndarray) -> tuple[float, float]:
 def play(prior: mb.Prior, belief: mb.Belief, planner: mb.Planner, tasks: np.ndarray, seed: int) -> Runs:
     problem, rng = prior.problem(), np.random.default_rng([seed, 1])
     agent = planner.prepare(belief, problem, seed=seed).start(problem, seed=seed)
-    belief, states, actions, total = belief.fork(len(tasks)), [], [], np.zeros(len(tasks))
+    size = len(prior.parameter_vectors(tasks))
+    belief, states, actions, total = belief.fork(size), [], [], np.zeros(size)
     for step in range(problem.horizon):
         if step % (problem.episode or problem.horizon) == 0:
-            state, live = prior.checked_reset(tasks, rng), np.ones(len(tasks), bool)
+            state, live = prior.checked_reset(tasks, rng), np.ones(size, bool)
         action = agent.act(belief, state=state, step=step)
         reward, reached, ended = prior.checked_step(tasks, state, action, rng)
         rows = {
@@ -65,10 +67,9 @@ def measures(name: str, runs: Runs) -> dict[str, tuple[float, float]]:
         paths = zip(runs.state[..., 0], runs.action[..., 0], strict=True)
         steady = np.array([optima.gain_return(values, *path) for path in paths])
         found |= {"return, with a control variate": stratified_se(steady)}
-    if name == "pendulum":
-        best = optima.pendulum_optima(runs.tasks, runs.state[:, 0])
-        extra = 100 * (best - runs.total) / -best.mean()
-        found |= {"task known": stratified_se(best), "extra cost, %": mean_se(extra)}
+    if name in ("pendulum", "semicircle"):
+        best = optima.known_task(name, runs.tasks, runs.state[:, 0])
+        found |= {"task known": stratified_se(best), "regret": stratified_se(best - runs.total)}
     return found
 
 

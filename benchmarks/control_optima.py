@@ -147,3 +147,19 @@ def pendulum_optima(tasks: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """[tasks] from (mass, length, ...) and (cos, sin, speed). Which way a known motor is wired makes no difference."""
     angles = np.arctan2(starts[:, 1], starts[:, 0])
     return np.array([pendulum_optimum(*row) for row in np.column_stack([tasks[:, :2], angles, starts[:, 2]])])
+
+
+def semicircle_optima(tasks: np.ndarray) -> np.ndarray:
+    """[tasks] three episodes of 100 steps, each straight to the goal with both coordinates at full speed."""
+    left = (abs(np.hstack([np.cos(tasks), np.sin(tasks)]))[:, None] - 0.1 * np.arange(1, 101)[:, None]).clip(
+        0
+    )
+    distance = np.linalg.norm(left, axis=-1)
+    return 3 * np.where(distance <= 0.2, 1 - distance, 0).sum(1)
+
+
+def known_task(name: str, tasks: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """[tasks] the best return with the task known; 0 where that is not known, so that regret is then the cost."""
+    if name == "pendulum":
+        return pendulum_optima(tasks, starts)
+    return semicircle_optima(tasks) if name == "semicircle" else np.zeros(len(starts))

@@ -80,6 +80,23 @@ class Doors(Line):
         return torch.zeros(*self.shape, 1).double()
 
 
+@dataclass(frozen=True)
+class Gamble(Doors):
+    """Action 0 pays 1.4 and ends the episode. Any other does nothing, or with chance 0.4 pays 1 and ends it."""
+
+    def mean(self, state, action):
+        safe = (action == 0) + 0 * self.gain[..., None]
+        return Step(0.4 + safe, 0 * safe[..., None], 0.4 + 0.6 * safe)
+
+    def draw(self, state, action, rng):
+        _, reached, chance = self.mean(state, action)
+        ended = (torch.from_numpy(rng.random(chance.shape)) < chance).double()
+        return Step(ended * torch.where(action == 0, 1.4, 1), reached, ended)
+
+    def log_prob(self, state, action, outcome):
+        return 0 * outcome.reward
+
+
 class Among:
     """Equally likely worlds, a row of them for each task."""
 
@@ -156,6 +173,27 @@ def test_the_search_finds_a_way_out_where_the_policy_stalls():
     pushes = [abs(playing.act(belief, state=[2], step=step)[0]) for step in range(7)]
     assert max(pushes[:4]) < 0.5
     assert pushes[-1] == 1
+
+
+def test_the_search_does_not_earn_an_endings_reward_again_and_again():
+    """The policy gambles, and its critic is blind."""
+    belief, problem = Among([[1.0]] * 16, Gamble), mb.Problem(horizon=20)
+    networks = ActorCritic.untrained(
+        ControlRules.of(problem, DOORS), torch.zeros(2, 1), 1, np.random.default_rng(0)
+    )
+    networks.control = lambda features: torch.eye(3)[1] + 0 * features[..., :1]
+    networks.value = lambda features: 0 * features[..., 0]
+    playing = Prepared(mb.planner("tree_search", caution=0), None, networks).start(problem, seed=0)
+    assert (playing.act(belief, state=[0]) == 0).all()
+
+
+def test_learned_worlds_share_their_noise_between_actions_and_not_between_worlds():
+    worlds = mb.load("unknown_gain").belief().sample_worlds(400, seed=0)
+    state, action = torch.ones(400, 2, 1).double(), torch.tensor([[0.0], [0.5]]).double().expand(400, 2, 1)
+    drawn = worlds.draw_common(state, action, np.random.default_rng(0))
+    noise = (drawn.next_state - worlds.mean(state, action).next_state)[..., 0]
+    assert np.corrcoef(noise.T)[0, 1] > 0.9
+    assert noise.std(0).tolist() == pytest.approx([0.5, 0.5], abs=4 * 0.5 / np.sqrt(800))
 
 
 def test_learning_takes_the_most_informative_action():

@@ -31,6 +31,11 @@ class Simulators(ABC):
     def shape(self) -> torch.Size:
         return self.code.shape[:-1]
 
+    @property
+    def ends(self) -> bool:
+        """Whether a step can end an episode."""
+        return self.space.terminated is not None
+
     @abstractmethod
     def __getitem__(self, index: Any) -> Self:
         """The worlds at `index`, which indexes the leading axes as it would a tensor's."""
@@ -38,6 +43,15 @@ class Simulators(ABC):
     @abstractmethod
     def draw(self, state: Tensor, action: Tensor, rng: np.random.Generator) -> Step:
         """One outcome at each input."""
+
+    def draw_common(self, state: Tensor, action: Tensor, rng: np.random.Generator) -> Step:
+        """`draw` for [worlds, queries] inputs. A world's queries share their random numbers."""
+        seed = np.random.SeedSequence(rng.integers(2**63))
+        draws = [
+            self.draw(here, taken, np.random.default_rng(seed))
+            for here, taken in zip(state.split(1, 1), action.split(1, 1), strict=True)
+        ]
+        return Step(*(torch.cat(part, 1) for part in zip(*draws, strict=True)))
 
     @abstractmethod
     def mean(self, state: Tensor, action: Tensor) -> Step:

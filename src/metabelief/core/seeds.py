@@ -1,6 +1,7 @@
 """Random streams. All randomness comes from NumPy generators, which are right at tiny concentrations."""
 
 import zlib
+from typing import Any
 
 import numpy as np
 
@@ -41,3 +42,13 @@ def dirichlet(concentration: np.ndarray, rng: np.random.Generator) -> np.ndarray
         logs -= rng.standard_exponential(concentration.shape) / concentration
     weights = np.exp(logs - logs.max(axis=-1, keepdims=True))
     return weights / weights.sum(axis=-1, keepdims=True)
+
+
+class CommonNumbers(np.random.Generator):
+    """Its arrays of uniform and of normal numbers are constant along their second axis."""
+
+    def random(self, size: Any, *options: Any) -> Any:  # type: ignore[override]
+        return super().random((size[0], 1, *size[2:]), *options).repeat(size[1], 1)
+
+    def standard_normal(self, size: Any, *options: Any) -> Any:  # type: ignore[override]
+        return super().standard_normal((size[0], 1, *size[2:]), *options).repeat(size[1], 1)

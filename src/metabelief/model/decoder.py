@@ -17,6 +17,7 @@ from metabelief.core.outcomes.base import Head
 from metabelief.core.outcomes.distributions import Finite
 from metabelief.core.outcomes.units import Standardiser, squashed
 from metabelief.core.parts import Part
+from metabelief.core.seeds import CommonNumbers
 from metabelief.core.space import Space
 
 _SURPRISE = 20.0  # nats below the usual, past which a log-probability falls only as a logarithm
@@ -318,6 +319,7 @@ class DecodedWorlds(Simulators):
     codes: Tensor  # [*shape, code_size]
     starts: Tensor  # [2, samples, *state]
     widening: Tensor | None = None  # [*shape, factors]
+    power: Tensor | None = None  # [factors] the temper on the likelihood
 
     @property
     def space(self) -> Space:  # type: ignore[override]
@@ -327,6 +329,10 @@ class DecodedWorlds(Simulators):
     def code(self) -> Tensor:
         return self.codes
 
+    @property
+    def ends(self) -> bool:
+        return bool(self.decoder.ends)
+
     def __getitem__(self, index: Any) -> Self:
         return replace(
             self, codes=self.codes[index], widening=None if self.widening is None else self.widening[index]
@@ -334,6 +340,9 @@ class DecodedWorlds(Simulators):
 
     def draw(self, state: Tensor, action: Tensor, rng: np.random.Generator) -> Step:
         return self.decoder.draw(self.codes[..., None, :], state, action, rng, self._widening)
+
+    def draw_common(self, state: Tensor, action: Tensor, rng: np.random.Generator) -> Step:
+        return self.draw(state, action, CommonNumbers(rng.bit_generator))
 
     def mean(self, state: Tensor, action: Tensor) -> Step:
         return self.decoder.mean(self.codes[..., None, :], state, action)
@@ -344,7 +353,11 @@ class DecodedWorlds(Simulators):
             reward.shape, action.shape[: action.ndim - len(self.space.action.shape)]
         )
         rows = History(state, action, reward, next_state, torch.ones(()).expand(queries), terminated.double())
-        return self.decoder.log_factors(self.codes[..., None, :], rows, self._widening).sum(-1).double()
+        power = torch.ones_like(self.decoder.usual) if self.power is None else self.power
+        skip = [name for name, place in self.decoder.places.items() if not power[place].any()]
+        return (
+            self.decoder.log_factors(self.codes[..., None, :], rows, self._widening, skip) @ power
+        ).double()
 
     def uncovered(self, state: Tensor, action: Tensor) -> Tensor | None:
         odds = self.decoder.uncovered(state, action)

@@ -301,7 +301,9 @@ class LatentBelief(WorldsBelief):
     def _worlds(self, code: Tensor) -> DecodedWorlds:
         network, wide = self.network, self._wide
         widening = None if wide is None else wide[:, None].expand(-1, code.shape[1], -1)
-        return DecodedWorlds(network.decoder, network.codes(code).detach(), network.starts, widening)
+        return DecodedWorlds(
+            network.decoder, network.codes(code).detach(), network.starts, widening, network.temper.power
+        )
 
     def _for_rollout(self, rng: np.random.Generator) -> Belief:
         one = replace(self.particles[:, :1], code=self.codes_at(torch.from_numpy(rng.random((self.size, 1)))))

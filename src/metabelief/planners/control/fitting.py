@@ -158,4 +158,4 @@ class _ImaginedPlay:
         state[torch.from_numpy(anywhere)] = self.states[rng.integers(len(self.states), size=anywhere.sum())]
         step = rng.integers(self.rules.problem.horizon, size=runs) * anywhere
         made = (members, truth, weight[:, None].astype(np.float32), state[:, None], step[:, None])
-        return HyperStates(self.pool, *map(torch.as_tensor, made))
+        return HyperStates(self.pool, *map(torch.as_tensor, made)).merged()

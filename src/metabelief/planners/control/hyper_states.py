@@ -17,6 +17,7 @@ from metabelief.planners.control.worlds import flattened
 
 _NEGLIGIBLE = 1e-3  # a world with less weight is dropped, which spares most steps of the simulators
 _UNLIKELY, _IMPOSSIBLE = -1e3, -1e4  # log-weights: the least for a run's own world, and a dropped world's
+_AT_ONCE = 4096  # likelihoods, which fit a core's cache
 _WANDERED, _HELD = 50, 7  # steps of random play, and the mean for which an action is held
 
 
@@ -44,6 +45,15 @@ class HyperStates:
             torch.full((tasks * count, 1), step),
         )
 
+    def merged(self) -> Self:
+        """With the weight of equal worlds on the first of them, so that a prior with few tasks costs few steps."""
+        code = self.pool.code[self.members]
+        first = (code[:, :, None] == code[:, None]).all(-1).int().argmax(-1)
+        weight = torch.zeros_like(self.weight).scatter_add(
+            2, first[:, None].expand_as(self.weight), self.weight
+        )
+        return replace(self, weight=weight, truth=first.gather(1, self.truth[:, None])[:, 0])
+
     def first_branch(self) -> Self:
         return replace(self, weight=self.weight[:, :1], state=self.state[:, :1], step=self.step[:, :1])
 
@@ -59,7 +69,7 @@ class HyperStates:
             self.pool[self.members.gather(1, self.truth[:, None])[:, 0]],
         )
         state = self.state.expand(*control.shape[:2], *self.state.shape[2:])
-        outcome = world.mean(state, action) if nominal else _common_draws(world, state, action, rng)
+        outcome = world.mean(state, action) if nominal else world.draw_common(state, action, rng)
         reward = rules.reward(world, state, action, outcome) * (self.step < rules.problem.horizon)
         weight = self.weight.expand(*control.shape[:2], -1)
         if weight.shape[-1] > 1:
@@ -78,25 +88,17 @@ class HyperStates:
     def _reweighted(self, weight: Tensor, state: Tensor, action: Tensor, outcome: Step) -> Tensor:
         """Bayes' rule, on the worlds that still have both weight and a rival."""
         live = (self.weight > _NEGLIGIBLE).any(1)
-        run, member = (live & (live.sum(-1, keepdim=True) > 1)).nonzero(as_tuple=True)
+        pairs = (live & (live.sum(-1, keepdim=True) > 1)).nonzero()
         logs = weight.new_full(weight.shape, _IMPOSSIBLE)
-        if len(run):
+        together = max(_AT_ONCE // weight.shape[1], 1)
+        for first in range(0, len(pairs), together):
+            run, member = pairs[first : first + together].T
             seen = Step(*(part[run] for part in outcome))
             likelihood = self.pool[self.members[run, member]].log_prob(state[run], action[run], seen)
             logs[run, :, member] = (weight[run, :, member].log() + likelihood.float()).clamp(min=_IMPOSSIBLE)
         runs = torch.arange(len(logs))
         logs[runs, :, self.truth] = logs[runs, :, self.truth].clamp(min=_UNLIKELY)
         return logs.softmax(-1)
-
-
-def _common_draws(world: Simulators, state: Tensor, action: Tensor, rng: np.random.Generator) -> Step:
-    """A draw for each branch, all from one seed, so that their differences come from the actions."""
-    seed = np.random.SeedSequence(rng.integers(2**63))
-    draws = [
-        world.draw(here, taken, np.random.default_rng(seed))
-        for here, taken in zip(state.split(1, 1), action.split(1, 1), strict=True)
-    ]
-    return Step(*(torch.cat(part, 1) for part in zip(*draws, strict=True)))
 
 
 def wander(worlds: Simulators, rules: ControlRules, rng: np.random.Generator) -> tuple[Tensor, Tensor]:

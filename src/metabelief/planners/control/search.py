@@ -47,8 +47,9 @@ def search(
     caution: float = 1.0,
 ) -> Options:
     """With no candidates, the policy acts alone."""
-    parts = []
-    for tasks, worlds in decision.posterior.groups(_WORLDS):
+    parts, posterior = [], decision.posterior
+    # One world is followed along its mean path. That would earn a share of an ending's reward, and not end.
+    for tasks, worlds in posterior.groups(_WORLDS, alone=not posterior.worlds.ends):
         root, narrow = _Root.of(decision, networks, tasks, worlds, caution), worlds.shape[1] < _WORLDS
         features = root.features(root.nodes)[:: root.count]
         own = networks.control(features)

@@ -33,10 +33,12 @@ class Posterior:
         code = worlds.code.float()
         return cls(worlds, weight, code - weight[:, None] @ code)
 
-    def groups(self, most: int) -> list[tuple[Tensor, Simulators]]:
-        """(tasks, their [tasks, n] worlds). The narrower a task's posterior, the fewer worlds it gets."""
+    def groups(self, most: int, *, alone: bool = True) -> list[tuple[Tensor, Simulators]]:
+        """(tasks, their [tasks, n] worlds). The narrower a task's posterior, the fewer it gets, down to one `alone`."""
         spread = (self.weight * self.offset.square().sum(-1)).sum(-1).sqrt().numpy()
-        counts = np.minimum(np.select([spread <= _IDENTIFIED, spread <= _NARROW], [1, _FEW], most), most)
+        counts = np.minimum(
+            np.select([spread <= _IDENTIFIED, spread <= _NARROW], [1 if alone else _FEW, _FEW], most), most
+        )
         members = {
             int(count): torch.from_numpy(np.flatnonzero(counts == count)) for count in np.unique(counts)
         }
