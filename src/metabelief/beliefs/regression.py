@@ -170,8 +170,8 @@ class RegressionBelief(Belief):
     def imagine(self, state: Tensor, action: Tensor, rng: np.random.Generator) -> History:
         outcome = self._draw(state.shape[1], rng).draw(state[:, :, None], action[:, :, None], rng)
         reward, reached, ended = (part[:, :, 0].double() for part in outcome)
-        inputs = (part.expand(self.size, *part.shape[1:]) for part in (state, action))
-        return History(*inputs, reward, reached, torch.ones_like(reward), ended)
+        state, action = (part.expand(self.size, *part.shape[1:]) for part in (state, action))
+        return History(state, action, reward, reached, torch.ones_like(reward), ended)
 
     @property
     def key(self) -> np.ndarray:

@@ -17,6 +17,7 @@ from metabelief.priors.base import Prior, Tasks, calling, take
 STARTS = 512  # states that a model keeps, for its worlds to start from
 _ANYWHERE = 0.6  # the share of tasks whose episodes start from `sample_states`
 _JUMP = 0.04  # the chance, at each step, that such a task starts another
+_TABLE_JUMP = 0.8  # the same in a table, whose every state must be seen often
 _CLIMBERS = 0.4  # the share of such tasks that return to their best state
 _RETURN = 0.6  # the chance, at each step, that they do
 
@@ -73,7 +74,7 @@ def sample_trajectories(
     roams = (rng.random(size) < _ANYWHERE) & (anywhere and (listed or prior.overrides("sample_states")))
     behaviour, drifts = _Behaviour(prior, size, rng), prior.overrides("drift")
     state = _restarted(prior, tasks, space.state.zeros(size).numpy(), np.ones(size, bool), roams, rng)
-    climb = _Climb(roams & (rng.random(size) < _CLIMBERS), state)
+    climb = _Climb(roams & (rng.random(size) < _CLIMBERS) & (not listed), state)
     columns, parameters = [], [prior.parameter_vectors(tasks)]
     for step in range(1, steps + 1):
         action = (player or behaviour)(state)
@@ -93,7 +94,7 @@ def sample_trajectories(
         stay = outcome.next_state.copy()
         stay[over] = state[over]
         climb.observe(outcome.reward, stay)
-        over |= roams & (chance < np.where(climb.searching, _RETURN, _JUMP))
+        over |= roams & (chance < np.where(climb.searching, _RETURN, _TABLE_JUMP if listed else _JUMP))
         state = _restarted(prior, tasks, outcome.next_state, over, roams, rng)
         returns = climb.climbs & ~climb.searching & (chance > 1 - _RETURN)
         state[returns] = climb.best_state[returns]

@@ -24,7 +24,7 @@ from metabelief.core.space import Space
 from metabelief.model.decoder import DecodedWorlds, Decoder
 from metabelief.model.format import fingerprint
 from metabelief.model.latent.codes import Codes
-from metabelief.model.latent.drift import Drift
+from metabelief.model.latent.drift import Autoregression, Drift
 from metabelief.model.latent.inference import Likelihood, Particles, effective, infer, systematic
 from metabelief.model.latent.normals import Normals
 from metabelief.model.latent.proposer import WINDOW, Proposer
@@ -51,7 +51,7 @@ class LatentModel(Protocol):
     codes: Codes
     decoder: Decoder
     proposer: Proposer
-    drift: Drift | None
+    drift: Drift | Autoregression | None
     temper: Temper
     starts: Tensor
     factors: int
