@@ -50,6 +50,22 @@ def test_intervals_hold_the_mean_and_are_little_wider_than_the_t_interval(law):
     assert (high - low).mean() < 1.3 * 2 * stats.t.ppf(0.95, 99) * stats.sem(rewards[:, ::2], 1).mean()
 
 
+def false_winners(rewards, count=1):
+    """The share of [runs, rows] in which one of two alternating arms passes a p_best of 0.95."""
+    action = np.broadcast_to(np.arange(rewards.shape[1]) % 2, rewards.shape)
+    belief = mb.load("amount_bandit").belief(tasks=len(rewards), actions=2)
+    worlds = belief.update(action=action, reward=rewards, count=count).sample_worlds(500, seed=0)
+    return (np.abs(worlds.mean_reward[:, :, 0].numpy().argmax(-1).mean(1) - 0.5) > 0.45).mean()
+
+
+def test_identical_arms_seldom_give_a_winner_on_few_rows_or_rare_outcomes():
+    rng = np.random.default_rng(0)
+    assert false_winners(rng.normal(5, 1, (800, 2))) < 0.12
+    assert false_winners(rng.normal(5000, 100, (800, 4)), count=1000) < 0.12
+    assert false_winners(rng.normal(1, 0.3, (800, 60)) - 9 * (rng.random((800, 60)) < 0.05)) < 0.12
+    assert false_winners(rng.choice([0, 10, 25, 200], (800, 200), p=[0.85, 0.1, 0.04, 0.01])) < 0.12
+
+
 def test_the_unit_of_amounts_does_not_matter():
     first, second = np.random.default_rng(0).lognormal(size=(2, 30))
     plain, scaled = (told(first * unit, second * unit).summary() for unit in (1, 1e-9))

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import metabelief as mb
+from metabelief.evaluation.replay_players import Bandits
 from metabelief.study.inputs import dates
 from metabelief.study.surrogates.periods import at_one_level
 
@@ -62,6 +63,17 @@ def test_even_traffic_loses_nothing_and_arms_never_run_together_are_hard_to_comp
     np.testing.assert_allclose(even[:, [0, 2]], [[15_000, 0.04], [15_000, 620 / 15_000]], rtol=0.01)
     apart = at_one_level(rates([[1e6, 0], [0, 1e6]], np.array([[30_000, 0], [0, 33_000]])), successes=True)
     assert (apart[:, 0] < 20_000).all()
+
+
+@pytest.mark.parametrize(("lift", "drift", "most"), [(1, 0, 0.12), (1, 0.2, 0.12), (1.05, 0.2, 0.03)])
+def test_traffic_that_follows_the_results_seldom_makes_a_false_winner(lift, drift, most):
+    runs, rng = 400, np.random.default_rng(0)
+    player = Bandits(mb.load("click_bandit").belief(tasks=runs, actions=2), np.arange(2), "total", rng)
+    for remaining in range(200_000, 0, -20_000):
+        pulls = player.next(20_000, remaining)
+        player.tell(pulls, rng.binomial(pulls, [0.03, 0.03 * lift] * rng.lognormal(0, drift, (runs, 1))))
+    second = player.belief.sample_worlds(300, seed=0).mean_reward[:, :, 0].numpy().argmax(-1).mean(1)
+    assert ((second < 0.05) | ((second > 0.95) & (lift == 1))).mean() <= most
 
 
 @pytest.mark.parametrize("offset", [0, -3])

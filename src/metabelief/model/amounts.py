@@ -17,11 +17,13 @@ from metabelief.beliefs.mixture import Mixture
 from metabelief.beliefs.pooled import InferredBelief
 from metabelief.core.outcomes.amount import Amount
 from metabelief.core.outcomes.dirichlet_process import (
+    CUBES,
     EXTRA_DEGREES,
     MOST_SKEW,
     PULLS,
     ROWS,
     SIGNS,
+    SQUARES,
     DirichletProcess,
 )
 from metabelief.core.outcomes.families import SURE, Conjugate
@@ -41,10 +43,33 @@ _MOST_BORROWED = 2.0  # rows' worth of the other arms' noise
 _MOST_LEAN = 0.25  # standard errors
 _FAR = 5.0  # standard errors between an arm and the rest, past which it hardly leans
 _SIGNED_ROWS = 10  # with so many rows, a sign that none of them has is taken to be impossible
+_PLAIN_SKEW = 0.21  # in the units of MOST_SKEW
 
 
 def _total(values: Tensor) -> Tensor:
     return values.sum(-1, keepdim=True)
+
+
+def _widened(posterior: Tensor, seen: Tensor) -> Tensor:
+    """The network's answer, made safe for two arms that are alike, which its prior seldom holds.
+
+    With few rows, the t gets the 95% point of one with just the degrees of freedom that show the noise. And a great
+    skew lengthens one side without shortening the other, or two rare outcomes against none would settle a contest.
+    """
+    own, rows = (seen[..., ROWS] - 1).clamp(min=0), posterior[..., ROWS]
+    degrees = (own + (_total(own) - own).clamp(max=1)).clamp(min=1.2)
+    factor = (1 - 0.87 / (rows + EXTRA_DEGREES)) / (
+        1 - 0.87 / degrees
+    )  # that point is 1.645 / (1 − 0.87 / df)
+    skew = DirichletProcess().skew(posterior).abs()
+    kept = skew.clamp(max=_PLAIN_SKEW)
+    factor = (
+        factor.where((own > 0) & (seen[..., SQUARES] > 0), 1) * (1 + skew + skew**2) / (1 + kept + kept**2)
+    )
+    wider = posterior.clone()
+    wider[..., SQUARES] *= factor**2
+    wider[..., CUBES] *= factor**3 * (kept / skew).nan_to_num(1)
+    return wider
 
 
 class AmountTransformer(Network):
@@ -159,7 +184,8 @@ class AmountTransformer(Network):
 
     @torch.no_grad()
     def _infer(self, statistics: Statistics) -> Mixture:
-        posterior = self(statistics.rewards.to(self.device))[0].cpu()
+        seen = statistics.rewards
+        posterior = _widened(self(seen.to(self.device))[0].cpu(), seen)
         nothing = Statistics(0 * statistics.transitions, 0 * statistics.rewards, statistics.kind)
         rewards = Conjugate(DirichletProcess(), posterior[:, :, None])
         return Mixture(posterior.new_zeros(len(posterior), 1), SURE, rewards, nothing)

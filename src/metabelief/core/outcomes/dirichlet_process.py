@@ -57,11 +57,14 @@ class DirichletProcess(Family):
         degrees = params[..., ROWS] + EXTRA_DEGREES
         return params[..., MEAN], _noise(params) / (params[..., PULLS] + 1) * degrees / (degrees - 2)
 
+    def skew(self, params: Tensor) -> Tensor:
+        """A sixth of the skewness of the mean reward."""
+        rows, cubed = params[..., ROWS], _noise(params) ** 1.5
+        return (params[..., CUBES] / rows / cubed / (3 * (rows + 1).sqrt())).clamp(-MOST_SKEW, MOST_SKEW)
+
     def mean_at(self, params: Tensor, t: Tensor) -> Tensor:
         """The mean reward that a Student `t` stands for, by Hall's (1992) rising cubic."""
-        sd, rows = _noise(params).sqrt(), params[..., ROWS]
-        skew = (params[..., CUBES] / rows / sd**3 / (3 * (rows + 1).sqrt())).clamp(-MOST_SKEW, MOST_SKEW)
-        degrees = rows + EXTRA_DEGREES
+        sd, skew, degrees = _noise(params).sqrt(), self.skew(params), params[..., ROWS] + EXTRA_DEGREES
         skewed = t + skew * (t**2 - degrees / (degrees - 2)) + skew**2 * t**3 / 3
         return params[..., MEAN] + sd / (params[..., PULLS] + 1).sqrt() * skewed
 
@@ -138,7 +141,7 @@ class DirichletProcessMixture(Family):
         shape = params.shape[:-1]
         group = torch.as_tensor(choose(logits.softmax(-1).numpy(), rng))
         members = self.log_likelihood(seen).softmax(-1).expand(*shape, -1, -1)
-        member = choose(members[(*np.indices(shape, sparse=True), group)].numpy(), rng)
+        member = choose(members.numpy()[(*np.indices(shape, sparse=True), group.numpy())], rng)
         return self._one.draw(
             merge(self.processes[group, member, : BINS.start], seen[..., : BINS.start]), rng
         )

@@ -23,6 +23,7 @@ _RATIOS = np.geomspace(
 _LARGE_MOVE = 0.3  # a standard deviation of log levels; past it, its log-uniform prior falls away
 _OFFSET = 10  # outcomes of both signs are raised by this many times their size, so that levels add
 _RIVALS = 32  # quasi-variances fit the contrasts with this many arms, the best measured
+_SELECTION = 0.25  # the most that an arm's variance grows because its traffic moved against the others'
 _TINY = 1e-9
 
 
@@ -88,8 +89,20 @@ def at_one_level(moments: np.ndarray, successes: bool) -> np.ndarray:
     residual = ((squares + count * (mean - expected) ** 2) / factor).sum(-1)
     own_rows -= (own_rows - 1).clip(0) * (fitted / degrees.clip(1)).clip(max=1)
     own_mean = (own_mean.clip(max=1) if successes else own_mean) * unit[..., 0] + origin[..., 0]
-    parts = exposure / _inflation(precision, covariance), own_rows, own_mean, residual * unit[..., 0] ** 2
+    effective = exposure / _inflation(precision, covariance) / _selection(count)
+    parts = effective, own_rows, own_mean, residual * unit[..., 0] ** 2
     return np.stack(parts, -1) * (pulls > 0)[..., None]
+
+
+def _selection(count: np.ndarray) -> np.ndarray:
+    """[..., arms] a further factor on each variance, by how far the arm's traffic over time is from that of all.
+
+    An arm loses its traffic when it is behind, and so stays behind if that was chance: optional stopping.
+    """
+    own, overall = (
+        part / part.sum(-1, keepdims=True).clip(1) for part in (count, count.sum(-2)[..., None, :])
+    )
+    return 1 + _SELECTION * np.abs(own - overall).sum(-1) / 2
 
 
 def _units(count: np.ndarray, mean: np.ndarray, successes: bool) -> tuple[np.ndarray, np.ndarray]:
