@@ -37,6 +37,14 @@ def test_a_diverged_run_bends_nothing_and_is_marked(domain, places, wild):
     assert summary["expected_loss"][3] < 0.01
 
 
+@pytest.mark.parametrize("values", [[2, 1, 1e4], [2, 1, 1.5, 1e4]])
+def test_a_diverged_run_among_three_or_four_bends_nothing(values):
+    study = told(X[::3][: len(values)], values)
+    assert study.best().params["x"] == pytest.approx(0.3)
+    assert study.best().mean == pytest.approx(1, abs=0.25)
+    assert study.summary()["unlikely"].tolist() == [value > 2 for value in values]
+
+
 def test_a_region_of_diverged_runs_is_believed_and_avoided():
     values = altered(1 - X + 0.3 * np.sin(5 * X) / 5, [8, 9, 10], [1e3, 1e6, 1e12])
     study = told(X, values, candidates=pd.DataFrame({"x": np.r_[X, X[:-1] + 0.03]}))

@@ -25,7 +25,8 @@ def distance(first: Tensor, second: Tensor, weight: Tensor, levels: Sequence[int
 def matern(squared: Tensor) -> Tensor:
     """The Matérn 3/2 kernel of squared distances."""
     scaled = _scaled(squared)
-    return (1 + scaled) * torch.exp(-scaled)
+    decay = (-scaled).exp_()
+    return torch.addcmul(decay, scaled, decay)
 
 
 def matern_slope(squared: Tensor) -> Tensor:

@@ -129,9 +129,8 @@ def _from_columns(options: Options, source: Any, told: Told, latest: float) -> R
         value, count, sd, period, state = (name + "_" * (name in options.frame) for name in ours)
         if {value, count, state} <= set(source.columns):
             table = read_table(source, [*names, value, count], [sd, period])
-            columns = Told(
-                value, count, *(name if name in table else None for name in (sd, period)), cumulative=False
-            )
+            sd, period = (name if name in table else None for name in (sd, period))
+            columns = Told(value, count, sd, period, cumulative=False)
             results = table_results(options, table, columns, latest)
             failed = (source[state] == "failed").to_numpy() & (results.state != DONE)
             return replace(

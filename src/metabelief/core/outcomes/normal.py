@@ -79,7 +79,7 @@ class Normal(ConjugateOutcome):
         return known[..., 0]
 
     def log_prob(self, known: Tensor, reward: Tensor) -> Tensor:
-        return distributions.Normal(*known.unbind(-1), validate_args=False).log_prob(reward)
+        return distributions.Normal(known[..., 0], known[..., 1], validate_args=False).log_prob(reward)
 
     def sample(self, known: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return rng.normal(known[..., 0], known[..., 1])

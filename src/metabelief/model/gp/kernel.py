@@ -24,6 +24,7 @@ _HARMONICS = math.pi * torch.arange(
     1, 9, dtype=torch.float64
 )  # an additive term is a Fourier series in each number
 _ADDITIVE_LENGTHSCALES = torch.tensor([[0.3], [0.1]], dtype=torch.float64)
+_ENTRIES, _LEAST_ROWS = 2**17, 64  # of a matrix at a time, so that its terms stay in the cache
 _FARTHEST = 1e3  # a squared distance in lengthscales, past which exp would slow down on denormal numbers
 
 
@@ -120,7 +121,12 @@ class Kernel:
 
     def between(self, first: Tensor, second: Tensor) -> Tensor:
         """[tasks, processes, first, second]"""
-        return Gram(self, first, second, self.columns.trends(first, second)).total()
+        rows = max(_LEAST_ROWS, _ENTRIES // max(self.noise.numel() * second.shape[1], 1))
+        parts = [
+            Gram(self, part, second, self.columns.trends(part, second)).total()
+            for part in first.split(rows, 1)
+        ]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, 2)
 
     def diagonal(self, points: Tensor) -> Tensor:
         """[tasks, processes, points]"""

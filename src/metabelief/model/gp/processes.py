@@ -42,10 +42,9 @@ class Observations:
         return replace(self, points=self.points[place], outcome=self.outcome[place], count=self.count[place])
 
     def extend(self, later: Self) -> Self:
-        names = ("points", "outcome", "count")
-        return replace(
-            self, **{name: torch.cat([getattr(self, name), getattr(later, name)], 1) for name in names}
-        )  # type: ignore[arg-type]
+        pairs = (self.points, later.points), (self.outcome, later.outcome), (self.count, later.count)
+        points, outcome, count = (torch.cat(pair, 1) for pair in pairs)
+        return replace(self, points=points, outcome=outcome, count=count)
 
     @once
     def observed(self) -> Tensor:  # [tasks, 1, rows]
@@ -206,7 +205,8 @@ def differentiate(kernel: Kernel, seen: Observations) -> tuple[GaussianProcesses
     whitener = fit.conditioning.whiten(torch.eye(seen.count.shape[1]).to(seen.count))
     weights, inverse = whitener.mT @ fit.white, whitener.mT @ whitener
     product, trace = gram.derivatives(weights, inverse)
-    noise, by_bend, jacobian_by_bend = kernel.noise * seen.noise_share, torch.zeros_like(weights), 0.0
+    noise, by_bend = kernel.noise * seen.noise_share, torch.zeros_like(weights)
+    jacobian_by_bend: Tensor | float = 0.0
     if fit.warp:
         latent, log_slope = fit.warp.derivatives(seen.outcome[:, None, :, 0])
         by_bend, jacobian_by_bend = -latent[..., None], (log_slope * seen.observed).sum(-1)

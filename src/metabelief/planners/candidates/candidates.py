@@ -14,6 +14,7 @@ from metabelief.core.once import once
 from metabelief.planners.arms import Arms, expected_rise
 
 SHORTLIST = 128  # candidates whose knowledge gradient is worked out, and rivals that each is set against
+_CONTENDING = 512  # of a longer history, the best outcomes, among which the best mean is sought
 
 
 @dataclass(frozen=True)
@@ -117,9 +118,15 @@ def best_tried(belief: FeatureBelief, nugget: float = 0.0) -> Tensor | None:
     seen = belief.history
     if belief.space.classes or belief.space.contexts or not (seen.count > 0).any(1).all():
         return None
-    means = belief.marginals(seen.state, seen.action).value().mean
-    means = means.lerp(seen.reward / seen.count.clamp(min=1), nugget)
     (low, high), named = belief.space.bounds, torch.tensor(belief.space.levels) > 0
     inside = (named | ((seen.action >= low) & (seen.action <= high))).all(-1) & (seen.count > 0)
     counted = inside.where(inside.any(1, keepdim=True), seen.count > 0)
+    outcome, action = seen.reward / seen.count.clamp(min=1), seen.action
+    if seen.rows > _CONTENDING:
+        place = (
+            torch.arange(belief.size)[:, None],
+            outcome.where(counted, -torch.inf).topk(_CONTENDING).indices,
+        )
+        outcome, action, counted = outcome[place], action[place], counted[place]
+    means = belief.marginals(action[..., :0], action).value().mean.lerp(outcome, nugget)
     return means.where(counted, -torch.inf).amax(1, keepdim=True)

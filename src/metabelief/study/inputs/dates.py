@@ -56,7 +56,7 @@ def next_cell(cells: pd.Categorical) -> str:
     periods = read_periods(cells)
     if np.isnan(periods).all():
         return "1"
-    latest, steps = cells[int(np.nanargmax(periods))], np.diff(np.unique(periods[~np.isnan(periods)]))
+    latest, steps = str(cells[int(np.nanargmax(periods))]), np.diff(np.unique(periods[~np.isnan(periods)]))
     step = float(np.median(steps)) if len(steps) else 1.0
     if _DATE.match(latest):
         following = pd.Timestamp(0) + pd.Timedelta(days=np.nanmax(periods) + step).round("s")

@@ -205,7 +205,7 @@ class SearchSpace:
         return np.abs(self.snap(boxed) - points) <= _ROUNDING
 
     def contains(self, points: np.ndarray) -> np.ndarray:
-        return self._members(points).all(-1)
+        return np.asarray(self._members(points).all(-1))
 
     def check(self, frame: pd.DataFrame) -> pd.DataFrame:
         """`frame` with each value as the space declares it. One outside the space stays as it is."""

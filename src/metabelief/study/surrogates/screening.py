@@ -24,6 +24,7 @@ _NEIGHBOURS = 4
 _BULK = 0.6  # the least share of the space covered whose results are ordinary
 _GAP = 3  # a suspect's residual is this many times the largest ordinary one
 _TAIL = 1e-4  # the predictive chance beyond a wild result
+_FEW_GAPS = {3: 1000, 4: 100}  # among so few results, a wild one stretches the others' range so many times
 _SLIPS = 10.0 ** np.array([-3, -2, -1, 1, 2, 3])  # what a slipped decimal point multiplies a result by
 _SLIP_ODDS = 3  # by which a slip must explain a wild result better than an effect of any size does
 _LEAST_MISS = 0.5, 10.0  # of the others' range, by which a wild result misses: as a rule, and beyond a trend
@@ -36,7 +37,7 @@ _LARGEST_LEAD = 2  # ranges of the other results, by which a wild one may lead t
 # of them _OFTEN_WILD, which takes at least nine wild ones.
 _SKEW_AFTER, _BIASED, _OFTEN_WILD = 50, 2, 3
 _NOISY = 0.2  # provided that the ordinary residuals have this share of those results' sd
-_LEVELS = 2**22
+_LEVELS, _ROUNDED_UP_TO = 2**22, 256  # past so many results, a second fit costs more than a tipped tie
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,8 @@ class Screening:
     ):
         """Each result is at the distinct input `points[cell]`, and is the `total` of `count` pulls."""
         self.prior, self.points = prior, points
-        columns = (torch.tensor(part, dtype=torch.float64) for part in (total, count))
-        self.moments = pool_moments(torch.from_numpy(cell), *columns, len(points)).numpy()
+        sums, sizes = (torch.tensor(part, dtype=torch.float64) for part in (total, count))
+        self.moments = pool_moments(torch.from_numpy(cell), sums, sizes, len(points)).numpy()
         pulls, rows, mean, squares = self.moments.T
         pooled, single = np.flatnonzero(rows >= _POOLED), rows[cell] < _POOLED
         cells = np.r_[cell[single], pooled]
@@ -113,11 +114,11 @@ class Screening:
         gain, size = self.units.gain, len(self.units.gain)
         none = np.zeros(size, bool)
         if size <= _NEIGHBOURS:
-            return Verdict(self._given(~none), none, none, none, none)
+            return self._of_few()
         distance, near = self.tree.query(self.units.point, _NEIGHBOURS + 1)
         others = np.argsort(near == np.arange(size)[:, None], kind="stable")[:, :_NEIGHBOURS]
         near = np.take_along_axis(near, others, 1)
-        verdict = self._tried(_suspects(gain, near, distance.mean(1) + 1e-12), near)
+        verdict = self._tried(_suspects(gain, near, np.mean(distance, 1) + 1e-12), near)
         # The neighbours alone rule skew out in most studies, with no surface to fit.
         if size >= _SKEW_AFTER and _bias(gain - np.median(gain[near], 1)) > _BIASED:
             ordinary = ~verdict.apart
@@ -126,6 +127,16 @@ class Screening:
             if skewed and residual[ordinary].std() > _NOISY * gain[ordinary].std():
                 return Verdict(self._given(~none, skewed=True), none, none, none, none, skewed=True)
         return verdict
+
+    def _of_few(self) -> Verdict:
+        """Two or three results are too few for a surface to judge a further one by, so their range does."""
+        gain = self.units.gain
+        wild, good = np.zeros(len(gain), bool), gain > np.median(gain)
+        if len(gain) in _FEW_GAPS:
+            far = np.abs(gain - np.median(gain)).argmax()
+            wild[far] = 0 < _FEW_GAPS[len(gain)] * np.ptp(np.delete(gain, far)) < np.ptp(gain)
+        apart = wild & ~good
+        return Verdict(self._given(~apart), apart, wild, np.zeros_like(wild), good)
 
     def _tried(self, suspects: np.ndarray, near: np.ndarray) -> Verdict:
         units, size = self.units, len(suspects)
@@ -157,13 +168,11 @@ class Screening:
         verdict, (unit, gain, _) = self.verdict, self._rows
         kept, ordinary = ~verdict.apart | (verdict.good & ~verdict.mistaken), gain[~verdict.apart[unit]]
         gain = gain.clip(max=ordinary.max() + _LARGEST_LEAD * np.ptp(ordinary))
-        if self.prior.space.scale_free:
+        if self.prior.space.scale_free and len(gain) <= _ROUNDED_UP_TO:
             gain = np.round((gain - ordinary.min()) / (np.ptp(ordinary) or 1) * _LEVELS) / _LEVELS
-        return (
-            self._given(kept, gain, verdict.skewed)
-            if self.prior.space.scale_free or verdict.apart.any()
-            else verdict.belief
-        )
+        elif not verdict.apart.any():
+            return verdict.belief
+        return self._given(kept, gain, verdict.skewed)
 
 
 def _bias(residual: np.ndarray) -> float:
