@@ -97,3 +97,23 @@ def test_rules_that_a_prior_ignores_are_never_played_in_silence():
     for use in (mb.plan, mb.make_env):
         with pytest.raises(ValueError, match="ignores horizon=5"):
             use(prior, horizon=5)
+
+
+def test_tasks_may_hold_labels_and_only_parameter_vectors_refuse_objects():
+    def with_kinds(kinds):
+        return broken(
+            sample_tasks=lambda self, n, rng: {"rates": rng.random((n, 2)), "kind": rng.choice(kinds, n)},
+            step=lambda self, tasks, *rest: Coins.step(self, tasks["rates"], *rest),
+        )
+
+    labelled, rng = with_kinds(["oil", "gas", "coal"]), np.random.default_rng(0)
+    batches = [labelled.sample_tasks(n, rng) for n in (1, 2, 50)]
+    pairs = {
+        pair for t in batches for pair in zip(t["kind"], labelled.parameter_vectors(t)[:, 2], strict=True)
+    }
+    assert len(pairs) == len({number for _, number in pairs}) == 3
+    opaque = with_kinds(np.array([min, max]))
+    for prior in (labelled, opaque):
+        mb.check_prior(prior)
+    with pytest.raises(ValueError, match=r"sample_tasks: .* numbers or of text"):
+        opaque.parameter_vectors(opaque.sample_tasks(2, rng))

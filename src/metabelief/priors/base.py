@@ -1,6 +1,7 @@
 """What a prior is: a way to draw tasks and to step them."""
 
 import copy
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -53,8 +54,8 @@ class Prior(ABC):
 
     def parameter_vectors(self, tasks: Tasks) -> np.ndarray:
         """[tasks, parameters] each task's own parameters, as one vector."""
-        parts = tasks.values() if isinstance(tasks, Mapping) else [tasks]
-        return np.concatenate([np.asarray(part, float).reshape(len(part), -1) for part in parts], 1)
+        with calling(self, "sample_tasks"):
+            return np.concatenate([_numeric(part).reshape(len(part), -1) for part in parts(tasks)], 1)
 
     def sample_states(self, tasks: Tasks, rng: np.random.Generator) -> np.ndarray:
         """States from which training may start. Override this where random play never reaches those that matter."""
@@ -206,9 +207,26 @@ def _shaped(name: str, value: Any, shape: tuple[int, ...]) -> Any:
     return value
 
 
+def _numeric(part: Any) -> np.ndarray:
+    """A label stands for a digest of its text, which is the same in every batch."""
+    part = np.asarray(part)
+    if part.dtype.kind == "U":
+        labels, index = np.unique(part, return_inverse=True)
+        return np.array([zlib.crc32(label.encode()) for label in labels], float)[index].reshape(part.shape)
+    try:
+        return part.astype(float, copy=False)
+    except (TypeError, ValueError):
+        raise ValueError("a task's parameters must be arrays of numbers or of text, not of objects") from None
+
+
+def parts(tasks: Tasks) -> list[Any]:
+    """The arrays that hold the tasks."""
+    return list(tasks.values()) if isinstance(tasks, Mapping) else [tasks]
+
+
 def count(tasks: Tasks) -> int:
     """How many tasks there are."""
-    return len(next(iter(tasks.values())) if isinstance(tasks, Mapping) else tasks)
+    return len(parts(tasks)[0])
 
 
 def take(tasks: Tasks, index: Any) -> Tasks:

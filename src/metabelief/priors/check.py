@@ -128,7 +128,9 @@ def _checked_tasks(prior: Prior, hook: str, make: Callable[[], Tasks]) -> Tasks:
         tasks = make()
         for name, part in (tasks if isinstance(tasks, Mapping) else {"the tasks": tasks}).items():
             if not isinstance(part, np.ndarray | torch.Tensor):
-                raise ValueError(f"{name} must be an array or a dict of arrays, not a {type(part).__name__}")
+                raise ValueError(
+                    f"{name} must be an array with one entry a task, not a {type(part).__name__}"
+                )
             if part.shape[:1] != (_TASKS,):
                 raise ValueError(
                     f"the shape of {name} is {list(part.shape)}, but its first axis must be n = {_TASKS}"

@@ -3,7 +3,7 @@
 import numpy as np
 
 from metabelief.core.history import History
-from metabelief.priors.base import Prior, Tasks
+from metabelief.priors.base import Prior, Tasks, parts
 
 _LARGEST_Z = 6.0  # a sound prior fails one comparison about once in 500 million
 _ENTRIES = 4_000_000  # parameters of the tasks that are drawn
@@ -15,7 +15,7 @@ _FEATURES = 25  # of a next state that are compared
 
 
 def check_distributions(prior: Prior, rng: np.random.Generator) -> None:
-    space, parameters = prior.space, prior.parameter_vectors(prior.sample_tasks(1, rng)).size
+    space, parameters = prior.space, sum(np.asarray(part).size for part in parts(prior.sample_tasks(1, rng)))
     size = int(np.clip(_ENTRIES // max(parameters, space.entries), *_TASKS))
     tasks = prior.sample_tasks(size, rng)
     # Any other prior may keep its own state, and is then never stepped from a state of the check's choosing.

@@ -234,7 +234,7 @@ class LatentNetwork(Network):
 
 def _parameters(prior: Prior, rng: np.random.Generator) -> Tensor:
     """[tasks, parameters] a large sample."""
+    size = prior.parameter_vectors(prior.sample_tasks(1, rng)).shape[1]
     with calling(prior, "sample_tasks"):
-        size = prior.parameter_vectors(prior.sample_tasks(1, rng)).shape[1]
         tasks = prior.sample_tasks(int(np.clip(_TASK_ENTRIES // max(size, 1), 1024, _TASKS)), rng)
         return numbers("a task", prior.parameter_vectors(tasks))
