@@ -25,7 +25,7 @@ class Univariate(Distribution):
         """
         chance = torch.as_tensor(value, dtype=torch.float64)
         high = _LARGEST.expand(torch.broadcast_shapes(chance.shape, self.batch_shape))
-        low = -high
+        low, chance = -high, chance.minimum(self.cdf(_float(high)))  # rounding may leave the cdf short of 1
         for _ in range(64):
             middle = (low >> 1) + (high >> 1) + (low & high & 1)
             below = self.cdf(_float(middle)) < chance

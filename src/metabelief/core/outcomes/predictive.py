@@ -39,12 +39,12 @@ class Predictive(Univariate):
 
     def marginal(self, coordinates: int | Sequence[int]) -> "Predictive":
         """The distribution of one coordinate of a vector, or of the vector of several."""
-        return Predictive(self.log_weight, self.worlds.marginal(coordinates))  # type: ignore[attr-defined]
+        return type(self)(self.log_weight, self.worlds.marginal(coordinates))  # type: ignore[attr-defined]
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> Distribution:
         if not self.event_shape:
             return super().expand(batch_shape)
-        return Predictive(self.log_weight, self.worlds.expand((*batch_shape, self.log_weight.shape[-1])))
+        return type(self)(self.log_weight, self.worlds.expand((*batch_shape, self.log_weight.shape[-1])))
 
     def entropy(self) -> Tensor:
         if self.event_shape:

@@ -14,7 +14,7 @@ from torch.distributions import Distribution
 
 from metabelief.core.once import once
 from metabelief.core.outcomes.base import Head, Outcome
-from metabelief.core.outcomes.real_mixture import RealMixture, smoothed
+from metabelief.core.outcomes.real_mixture import RealMixture, Smoothed
 from metabelief.core.outcomes.units import centre_and_spread, stretched
 
 _NORMALS = 3  # two about the origin, and one about the prior's median, for a state that is reset
@@ -124,7 +124,7 @@ class RealHead(Head):
         return distribution.conditionals(values)
 
     def mixed(self, distribution: RealMixture, log_weight: Tensor) -> Distribution:  # type: ignore[override]
-        return smoothed(distribution, log_weight)
+        return Smoothed(log_weight, distribution)
 
     def draw(self, distribution: Distribution, rng: np.random.Generator) -> Tensor:
         if not isinstance(distribution, RealMixture):

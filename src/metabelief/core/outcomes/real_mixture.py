@@ -178,8 +178,25 @@ class RealMixture(Distribution):
         return values if self.event_shape else values[..., 0]
 
 
-def smoothed(worlds: RealMixture, log_weight: Tensor) -> Predictive:
-    """The mixture over worlds, by kernel smoothing with shrinkage (West 1993), which keeps its mean and covariance.
+class Smoothed(Predictive):
+    """A mixture over worlds whose density and cdf are smoothed. A marginal takes its own, narrower bandwidth."""
+
+    @once
+    def _kernels(self) -> Predictive:
+        return Predictive(self.log_weight, _smoothed(self.worlds, self.log_weight))  # type: ignore[arg-type]
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self._kernels.log_prob(value)
+
+    def cdf(self, value: Tensor) -> Tensor:
+        if not self.event_shape:
+            return self._kernels.cdf(value)
+        columns = (torch.as_tensor(value, dtype=torch.float64) + torch.zeros(self.event_shape)).unbind(-1)
+        return torch.stack([self.marginal(place).cdf(column) for place, column in enumerate(columns)], -1)
+
+
+def _smoothed(worlds: RealMixture, log_weight: Tensor) -> RealMixture:
+    """Kernel smoothing with shrinkage (West 1993), which keeps the mean and covariance of the mixture over worlds.
 
     Where worlds disagree by much more than their noise, a finite number of them leaves gaps. The bandwidth is the
     least at which enough would overlap, were all of it normal; it is zero once the noise covers the disagreement.
@@ -198,22 +215,23 @@ def smoothed(worlds: RealMixture, log_weight: Tensor) -> Predictive:
     ratios, axes = torch.linalg.eigh(whiten @ between @ whiten.mT)
     ratios = ratios.clamp(min=0)[..., None]
     crowding = ((1 + ratios) / (1 + ratios * _BANDWIDTHS)).log().sum(-2)
+    # Overlap goes with the sds. A vector is held to the variances, as its worlds are spread less evenly.
+    crowding = crowding / 2 if noise.shape[-1] == 1 else crowding
     allowed = (1 / (_OVERLAP * weight.square().sum(-2))).clamp(min=1.5).log()
     bandwidth = _BANDWIDTHS[(crowding > allowed).sum(-1)].double()[..., None, None]
     if not bandwidth.any():
-        return Predictive(log_weight, worlds)
+        return worlds
     # The kernel joins the noise, whose new Cholesky factor gives the new coupling and conditional variances.
     factor = torch.linalg.cholesky(identity + (axes * (bandwidth * ratios.mT.clamp(max=1e10))) @ axes.mT)
     growth = factor.diagonal(dim1=-2, dim2=-1)
     rescaled = (growth * noise.sqrt())[..., None] * torch.linalg.solve_triangular(factor, whiten, upper=False)
     change = (-rescaled - coupling).tril(-1).float().unsqueeze(-3)
     added = (noise * (growth**2 - 1).clamp(min=0)).float()[..., None, :, None]
-    kernels = worlds.replaced(
+    return worlds.replaced(
         loc=worlds.loc + (((1 - bandwidth).sqrt() - 1) * apart).float()[..., None],
         scale=(worlds.scale**2 + added).sqrt(),
         coupling=change if worlds.coupling is None else worlds.coupling + change,
     )
-    return Predictive(log_weight, kernels)
 
 
 def _unrolled(coupling: Tensor) -> Tensor:
