@@ -30,6 +30,7 @@ class Encoded:
     fit: Regression
     own: Profile  # the results
     past: Profile  # the remembered tasks' shapes at the same actions
+    usable: Tensor  # [tasks, past] flags on those that may be recalled
 
 
 class Recaller(Protocol):

@@ -22,6 +22,7 @@ from metabelief.core.similarity import same
 from metabelief.core.space import Space
 from metabelief.histories.recall import RecallBatch, RecallBatches, past_tasks
 from metabelief.model.network import Network
+from metabelief.model.recall.analogues import with_analogues
 from metabelief.model.recall.belief import Encoded, RecallBelief
 from metabelief.model.recall.memory import Memory, Recalled
 from metabelief.model.recall.regression import Hyperparameters, Regression
@@ -90,13 +91,15 @@ class RecallNetwork(Network):
         logits = self.attend(pair_features(own, past, self.memory)).mT
         attention = logits.masked_fill(~usable[:, None], -1e4).to(seen.shapes.dtype).softmax(-1)
         sd = (own.variance + usual**2 / own.n.clamp(min=1)).sqrt().flatten()
-        return Encoded(Regression(self.hyperparameters, self.memory, attention, seen, moments, sd), own, past)
+        fit = Regression(self.hyperparameters, self.memory, attention, seen, moments, sd)
+        return Encoded(fit, own, past, usable)
 
     def decode(self, encoded: Encoded, asked: Recalled) -> Marginals:
-        return self._decode(encoded, asked)[0]
+        marginals, _, free = self._decode(encoded, asked)
+        return with_analogues(marginals, encoded, asked, self.memory, free)
 
-    def _decode(self, encoded: Encoded, asked: Recalled) -> tuple[Marginals, Tensor]:
-        """The prediction, and the layers' raw part in it.
+    def _decode(self, encoded: Encoded, asked: Recalled) -> tuple[Marginals, Tensor, Tensor]:
+        """The prediction, the layers' raw part in it, and how far each action's own results leave it open.
 
         Until the last lines, tensors are [tasks, processes or 1, queries or 1].
 
@@ -163,9 +166,8 @@ class RecallNetwork(Network):
         shift = sd * raw[..., 1] + (raw[..., 3:] * limit * torch.tanh(anchors / limit)).sum(-1)
         noise = _geometric_mean(fit.size * fit.noise.sqrt())
         spread = sd * (free * raw[..., 2].clamp(-3.5, 3)).exp()
-        return Marginals(
-            raw[..., 0].log_softmax(-1), mean + free * shift, spread, noise.expand_as(spread)
-        ), raw
+        weights = raw[..., 0].log_softmax(-1)
+        return Marginals(weights, mean + free * shift, spread, noise.expand_as(spread)), raw, free
 
     def _recalled(self, prior: PastTasks, rng: np.random.Generator) -> Recalled:
         """[points] what the memory holds of the prior's points, now and then with some hidden."""
@@ -178,7 +180,7 @@ class RecallNetwork(Network):
     def loss(self, batch: RecallBatch) -> Tensor:
         with torch.autocast(batch.truth.device.type, enabled=False):
             encoded = self.encode(batch.table[batch.tried], batch.moments, batch.usable)
-            marginals, adjustment = self._decode(encoded, batch.table[batch.asked])
+            marginals, adjustment, _ = self._decode(encoded, batch.table[batch.asked])
             value, truth = marginals.value(), batch.truth
             best = encoded.own.best * (encoded.own.n > 0)
             density = value.log_prob(truth)
