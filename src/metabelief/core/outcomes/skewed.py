@@ -19,7 +19,7 @@ from metabelief.core.outcomes.real_mixture import RealMixture
 from metabelief.core.univariate import Univariate
 
 _WIDEST = 2.0  # a normal's sd stops here: a rare wider one would decide the mean, by a factor of exp(sd² / 2)
-_FURTHEST = 40.0  # and its centre here, so that the variance stays finite
+_BEYOND = 1.0  # and its centre this far outside the values seen, for the same reason
 
 
 @dataclass(frozen=True)
@@ -34,22 +34,33 @@ class Skewed(Normal):
 
 class _SkewedHead(RealHead):
     kind: Skewed
+    reach: Tensor  # the lowest and the highest centre, less the median
+
+    def __init__(self, kind: Skewed) -> None:
+        super().__init__(kind)
+        self.register_buffer("reach", torch.tensor([-_BEYOND, _BEYOND]))
 
     def _warped(self, values: Tensor) -> Tensor:
         return (values / self.kind.unit).asinh()
 
     def fit(self, values: Tensor, origin: Tensor | None = None) -> None:
-        super().fit(self._warped(values))
+        warped = self._warped(values)
+        super().fit(warped)
+        self.reach.copy_(torch.stack([warped.min() - _BEYOND, warped.max() + _BEYOND]) - self.median)
 
     def encode(self, values: Tensor, origin: Tensor | None = None) -> Tensor:
         return super().encode(self._warped(values))
 
     def forward(self, raw: Tensor, origin: Tensor | None = None) -> Any:
-        return _Unwarped(super().forward(raw), self.kind.unit)
+        return self._unwarped(super().forward(raw))
 
     def widened(self, raw: Tensor, origin: Tensor | None, factor: Tensor) -> Distribution:
         sharp = super().forward(raw)
-        return _Unwarped(sharp.replaced(scale=sharp.scale * factor[..., None]), self.kind.unit)
+        return self._unwarped(sharp.replaced(scale=sharp.scale * factor[..., None]))
+
+    def _unwarped(self, warped: RealMixture) -> "_Unwarped":
+        bounded = warped.replaced(loc=warped.loc.clamp(*self.reach), scale=warped.scale.clamp(max=_WIDEST))
+        return _Unwarped(bounded, self.kind.unit)
 
     def log_factors(self, distribution: Any, values: Tensor) -> Tensor:
         return distribution.log_prob(values)[..., None].float()
@@ -65,10 +76,7 @@ class _Unwarped(Univariate):
     """unit × sinh of a draw from `warped`."""
 
     def __init__(self, warped: RealMixture, unit: float) -> None:
-        self.unit = unit
-        self.warped = warped.replaced(
-            loc=warped.loc.clamp(-_FURTHEST, _FURTHEST), scale=warped.scale.clamp(max=_WIDEST)
-        )
+        self.warped, self.unit = warped, unit
         super().__init__(self.warped.batch_shape, validate_args=False)
 
     def _average(self, normals: Tensor, atoms: Tensor) -> Tensor:
