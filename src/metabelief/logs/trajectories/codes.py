@@ -21,6 +21,7 @@ class TaskCodes(nn.Module):
         super().__init__()
         self.sizes = sizes
         self.mean = nn.Parameter(0.1 * torch.randn(len(sizes), FIXED + _COSINES * DRIFTING))
+        self.mean.data[:, FIXED + DRIFTING :] = 0
         self.log_sd = nn.Parameter(torch.full_like(self.mean, -1))
         self.log_memory = nn.Parameter(torch.linspace(*_MEMORY, DRIFTING))
 
@@ -65,5 +66,8 @@ class TaskCodes(nn.Module):
         return (mean.square() + (2 * log_sd).exp() - 1) / 2 - log_sd
 
     def drift_information(self) -> float:
-        """Nats a row that the log holds about how codes move, beyond where they are on average."""
-        return float(self.divergence().detach()[:, FIXED + DRIFTING :].sum() / self.sizes.sum())
+        """Nats a row that the log holds about how codes move, beyond where they are on average.
+
+        Only the means count: a short fit leaves the sds too narrow, whether or not anything drifts.
+        """
+        return float(self.mean.detach()[:, FIXED + DRIFTING :].square().sum() / 2 / self.sizes.sum())

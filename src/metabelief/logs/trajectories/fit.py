@@ -4,7 +4,6 @@ The bound is on each task's whole likelihood, from which the rule that chose its
 """
 
 import copy
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +18,7 @@ from metabelief.logs.trajectories.reading import Trajectories
 from metabelief.model.decoder import Decoder
 
 _BATCH, _RUN = 1024, 16  # rows a step, and the most of one task
-_STEPS, _EPOCHS = (200, 4000), 80
+_STEPS, _EPOCHS = (400, 4000), 80
 _VISITS = 60  # the steps that a task's code needs; a log with more tasks than allow that is sampled
 _UNITS = 2**15  # rows that units are taken from
 _RATE, _CODE_STEP, _DECAY = 8e-3, 0.12, 0.05  # `_CODE_STEP` is how far a code can move on a visit
@@ -27,6 +26,7 @@ _MOMENTS = (16, 8)  # random features of an input, and principal components of a
 _FOURIER = 64  # frequencies over all inputs
 _HELD, _CHECKS = 0.05, 20  # this share of the rows is held back, to keep the best weights of this many checks
 _DRAWS, _PATIENCE = 16, 0.25  # of a code in a check; the share of the steps for which none may improve
+_CLEARLY = 1.5  # standard errors
 _AVERAGED = 0.06  # the share of the steps so far that the average of the weights spans
 
 
@@ -94,7 +94,7 @@ def fit(
     fitted[held] = 0
     optimisers = _optimisers(decoder, codes, min(budget.tasks / len(log), 1))
     checked, average = (owner, (held - log.edges[owner])[:, None]), copy.deepcopy(both)
-    best, best_loss, best_step = None, math.inf, 0
+    kept, best, best_step = average, None, 0
     schedule = rng.choice(len(log), (budget.steps, budget.tasks), p=sizes / sizes.sum())
     for step, tasks in enumerate(schedule, 1):
         places = (rng.random((budget.tasks, budget.run)) * sizes[tasks, None]).astype(int)
@@ -115,12 +115,15 @@ def fit(
             if step % max(budget.steps // _CHECKS, 1):
                 continue
             draws = torch.stack([_log_likelihood(log, *average, *checked) for _ in range(_DRAWS)])
-        checked_loss = -float(draws.logsumexp(0).mean())
-        if checked_loss < best_loss:
-            best, best_loss, best_step = copy.deepcopy(average), checked_loss, step
+        # Few rows are held back, so later weights are kept unless they are clearly worse than the best.
+        scores = draws.logsumexp(0)
+        lost = torch.zeros_like(scores) if best is None else best - scores
+        best = scores if lost.mean() <= 0 else best
+        if lost.mean() <= _CLEARLY * lost.std(correction=0) / len(lost) ** 0.5:
+            kept, best_step = copy.deepcopy(average), step
         elif step - max(best_step, budget.waiting) > _PATIENCE * budget.steps:
             break
-    both.load_state_dict((best or average).state_dict())
+    both.load_state_dict(kept.state_dict())
     return step
 
 
