@@ -38,7 +38,8 @@ def ab(make):
 
 
 def start(model, candidates=None, tasks=None):
-    return Layout.of(model).start(model, candidates, tasks)
+    layout = Layout.of(model)
+    return layout.start(model, layout.candidates if candidates is None else candidates, tasks)
 
 
 def test_fifteen_tasks_beat_no_transfer_on_fresh_ones(lab, make):
@@ -61,7 +62,7 @@ def test_a_batch_never_recalls_its_own_task_or_a_held_out_one(lab):
 
 
 def test_order_batching_and_saving_change_nothing(lab, tmp_path):
-    belief, points, _ = start(lab[1])
+    belief, points = start(lab[1])
     action, reward = points[[3, 9, 3, 20]], np.array([40.0, 71, 44, 12])
     expected = belief.update(action=action, reward=reward).value(action=points).mean
     lab[1].save(tmp_path)
@@ -76,7 +77,7 @@ def test_order_batching_and_saving_change_nothing(lab, tmp_path):
 
 
 def test_worlds_have_the_marginals_and_are_correlated(lab):
-    belief, points, _ = start(lab[1])
+    belief, points = start(lab[1])
     belief = belief.update(action=points[:1], reward=[30])
     worlds, distribution = (
         belief.sample_worlds(4000, at=points, seed=0).mean_reward,
@@ -91,7 +92,7 @@ def test_worlds_have_the_marginals_and_are_correlated(lab):
 
 
 def test_enough_data_wins_over_the_past(lab):
-    belief, points, _ = start(lab[1])
+    belief, points = start(lab[1])
     truth = np.linspace(500, -300, len(points))
     seen = belief.update(action=points, reward=1e6 * truth, count=np.full(len(points), 10**6))
     np.testing.assert_allclose(seen.value(action=points).mean, truth, atol=0.1)
@@ -99,7 +100,7 @@ def test_enough_data_wins_over_the_past(lab):
 
 def test_unseen_levels_get_wide_priors_of_their_own(lab):
     candidates = pd.DataFrame({"ligand": ["dppf", "new", "newer"], "solvent": "THF"})
-    belief, points, _ = start(lab[1], candidates)
+    belief, points = start(lab[1], candidates)
     known, new, _ = belief.update(action=[[1, 0], [1, 1]], reward=[40, 60]).value(action=points).stddev
     assert new > 1.5 * known
     _, tried, untried = belief.update(action=points[1:2], reward=[50]).value(action=points).stddev

@@ -6,6 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from metabelief.beliefs.base import Belief
 from metabelief.beliefs.mixture import Mixture
 from metabelief.beliefs.pooled import PooledBelief
 from metabelief.core.once import once
@@ -28,6 +29,12 @@ class ShiftedBelief(PooledBelief):
         self.space, self.tasks, self._start = start.space, start.tasks, start
         self._effects = effects.expand(start.size, -1)
         self._statistics = start.statistics if statistics is None else statistics
+
+    @classmethod
+    def of(cls, start: Belief, effects: Tensor) -> Self:
+        if not isinstance(start, PooledBelief):
+            raise ValueError("data.features needs the default network, network=tabular")
+        return cls(start, effects)
 
     @property
     def statistics(self) -> Statistics:

@@ -109,7 +109,7 @@ def model_player(
         return Studies([group.offered(task) for task in range(size)], layout, rng, **settings)
     belief: Any
     if known:
-        belief, arms, _ = known.start(model, group.candidates, size, group.descriptions)
+        belief, arms = known.start(model, group.candidates, size, group.descriptions)
     else:
         belief, arms = (
             model.belief(tasks=size, actions=len(group.candidates)),

@@ -3,17 +3,33 @@
 import hashlib
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from scipy.special import stdtrit
 
+from metabelief.logs.layout import Layout
 from metabelief.logs.log import Log
 
 _FEWEST = 5
 _VALIDATED = 40  # of fewer tasks, the share that would stop training early is too small to say when
 _NEGLIGIBLE = 0.05  # nats a task
 _CANDIDATES = 50_000  # the most actions that a model's card lists
+
+
+class LoggedTasks(Protocol):
+    """What every kind of log says of its tasks."""
+
+    @property
+    def layout(self) -> Layout: ...
+
+    @property
+    def names(self) -> np.ndarray: ...
+
+    @property
+    def times(self) -> np.ndarray | None: ...
+
+    def __len__(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -25,7 +41,7 @@ class Split:
     assessment: np.ndarray
 
     @classmethod
-    def of(cls, log: Log, rng: np.random.Generator, *, validate: bool) -> Self:
+    def of(cls, log: LoggedTasks, rng: np.random.Generator, *, validate: bool) -> Self:
         """The latest tasks are held out if the log has times, and otherwise a random few."""
         if len(log) < _FEWEST:
             raise ValueError(
@@ -40,6 +56,25 @@ class Split:
         validated = min(round(0.08 * len(log)), 100) * (validate and len(log) >= _VALIDATED)
         return cls(*np.split(order, [len(log) - assessed - validated, len(log) - assessed]))
 
+    def describe(self, log: LoggedTasks) -> str:
+        which = "the latest" if log.times is not None and np.ptp(log.times) else "a random"
+        more = f", and {len(self.validation):,} more to stop training early" * bool(len(self.validation))
+        return f" Held out: {which} {len(self.assessment):,} tasks{more}."
+
+
+def judged(gain: float, se: float, tasks: int, negligible: float = 0.0) -> str:
+    """A gain over a peer on so many tasks, by its 95% interval."""
+    doubt = max(stdtrit(tasks - 1, 0.975) * se, negligible)
+    return "better" if gain > doubt else "worse" if gain < -doubt else "no clear difference"
+
+
+def digest(facts: Any, *arrays: Any) -> str:
+    """What tells one prior from another, when training resumes."""
+    found = hashlib.sha256(repr(facts).encode())
+    for array in arrays:
+        found.update(np.ascontiguousarray(array).data)
+    return found.hexdigest()[:16]
+
 
 class FromLog(ABC):
     """What training asks of a prior that came from a log."""
@@ -53,13 +88,8 @@ class FromLog(ABC):
 
     @property
     def description(self) -> str:
-        assessed, validated = len(self.split.assessment), len(self.split.validation)
-        which = "a random" if self.log.times is None else "the latest"
         caveat = " No action has two rows in a task, so the noise is a guess: a row a day would show it."
-        held = f"{which} {assessed:,} tasks" + f", and {validated:,} more to stop training early" * bool(
-            validated
-        )
-        return f"{self.log.description} Held out: {held}." + caveat * (self.log.unseen_noise() > 1)
+        return self.log.description + self.split.describe(self.log) + caveat * (self.log.unseen_noise() > 1)
 
     @property
     def card_data(self) -> dict[str, Any]:
@@ -75,11 +105,7 @@ class FromLog(ABC):
 
     @property
     def fingerprint(self) -> str:
-        parts = (self.log.edges, self.log.action, self.log.moments, self.split.training)
-        digest = hashlib.sha256(repr(self.card_data).encode())
-        for part in parts:
-            digest.update(np.ascontiguousarray(part).data)
-        return digest.hexdigest()[:16]
+        return digest(self.card_data, self.log.edges, self.log.action, self.log.moments, self.split.training)
 
     @property
     def contenders(self) -> tuple[str, ...]:
@@ -112,7 +138,6 @@ class FromLog(ABC):
         ]
         for row in rows:
             gain, se = row["nats_gained"], row["se"]
-            doubt = max(stdtrit(row["tasks"] - 1, 0.975) * se, _NEGLIGIBLE)
-            word = "better" if gain > doubt else "worse" if gain < -doubt else "no clear difference"
+            word = judged(gain, se, row["tasks"], _NEGLIGIBLE)
             lines.append(f"  against {row['against']}: {gain:+.2f} ± {se:.2f} nats ({word})")
         return "\n".join(lines)

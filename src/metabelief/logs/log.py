@@ -12,12 +12,13 @@ from pandas.util import hash_array
 
 from metabelief.core.moments import pool_moments
 from metabelief.core.seeds import generator
+from metabelief.logs.columns import checked_direction, names, one_role_each, read_columns, unused
 from metabelief.logs.encoding import Encoding
 from metabelief.logs.features.effects import ArmFeatures
 from metabelief.logs.features.text import DEFAULT_ENCODER, resolve
-from metabelief.logs.layout import Layout
+from metabelief.logs.layout import Layout, LocalArms, SharedActions
 from metabelief.tables.running import own_rows
-from metabelief.tables.table import Table, read_table
+from metabelief.tables.table import Table
 
 _LARGEST = 1e100  # squares of rewards must stay finite
 
@@ -120,7 +121,7 @@ def read_log(
     encoding: Encoding | None = None,
 ) -> Log:
     """See `prior_from_logs`. With a model's `encoding` or `features`, columns are read as it knows them."""
-    actions = _names(action)
+    actions = names(action)
     if not task or not reward:
         raise ValueError("name the log's columns: data.task (which task a row belongs to) and data.reward")
     if bool(actions) == bool(arm):
@@ -128,10 +129,9 @@ def read_log(
             "give one of data.action (columns that mean the same in every task) and data.arm (a label that is "
             "local to one task)"
         )
-    if direction not in (None, "maximize", "minimize"):
-        raise ValueError(f"direction must be maximize or minimize; got {direction!r}")
+    direction = checked_direction(direction)
     known = features if isinstance(features, ArmFeatures) else None
-    described = features.names if isinstance(features, ArmFeatures) else _names(features)
+    described = features.names if isinstance(features, ArmFeatures) else names(features)
     if described and not arm:
         raise ValueError(
             "data.features describe the arms of data.arm. With data.action, name a column of numbers or "
@@ -139,14 +139,11 @@ def read_log(
         )
     if encoder and not described:
         raise ValueError("data.encoder is for a column of text among data.features, and none is named")
-    keys = _names(task)
+    keys = names(task)
     roles = [name for name in (*keys, reward, *actions, arm, count) if name]
     roles += [name for name in described if name != arm]  # a headline may be its own label
-    if len(set(roles)) < len(roles):
-        raise ValueError(f"the column {max(roles, key=roles.count)!r} is given two roles")
-    table = read_table(source, [*roles, time] if time else roles)
-    if not len(table):
-        raise ValueError(f"{table.name} has a header but no rows")
+    one_role_each(roles)
+    table = read_columns(source, [*roles, *names(time)])
 
     tasks = table.groups(keys)
     pulls = table.counts(count) if count else np.ones(len(table))
@@ -162,14 +159,14 @@ def read_log(
         encoding = encoding.declaring(candidates) if encoding else Encoding.fit(candidates)
     if described:
         known = known or ArmFeatures.of(table, described, resolve(encoder or DEFAULT_ENCODER))
-    layout = Layout(
+    layout = (LocalArms if arm else SharedActions)(
         task=keys if len(keys) > 1 else keys[0],
         reward=reward,
         action=actions,
         arm=arm,
         count=count,
         time=time,
-        direction=direction or "maximize",
+        direction=direction,
         binary=binary,
         encoding=encoding,
         candidates=candidates,
@@ -207,16 +204,11 @@ def read_log(
         np.r_[starts, len(owner)],
         chosen,
         moments,
-        _describe(layout, len(present), len(owner), len(table), len(table) - len(order))
-        + f" Not used: {', '.join(table.unused)}." * bool(table.unused),
+        _describe(layout, len(present), len(owner), len(table), len(table) - len(order)) + unused(table),
         descriptions,
         table.unused,
         singles,
     )
-
-
-def _names(columns: str | Sequence[str] | None) -> list[str]:
-    return [columns] if isinstance(columns, str) else list(columns or ())
 
 
 def _descriptions(
@@ -269,31 +261,21 @@ def _pool(
     """Each cell's task, action, moments and first row."""
     width = int(action.max()) + 1
     cell, keys = pd.factorize(task.astype(np.int64) * width + action)
-    moments = pool_moments(*map(torch.from_numpy, (cell, total, pulls)), len(keys)).numpy()
+    moments = pool_moments(
+        torch.from_numpy(cell), torch.from_numpy(total), torch.from_numpy(pulls), len(keys)
+    ).numpy()
     first = np.flatnonzero(np.diff(np.maximum.accumulate(cell), prepend=-1))
     order = (keys // width).argsort(stable=True)
     return keys[order] // width, keys[order] % width, moments[order], first[order]
 
 
 def _describe(layout: Layout, tasks: int, cells: int, rows: int, idle: int) -> str:
-    what = f"{cells:,} arms"
-    if layout.encoding and layout.candidates is not None:
-        kinds = zip(layout.action, layout.encoding.levels, strict=True)
-        columns = ", ".join(
-            f"{name}: {f'{levels:,} levels' if levels else 'a number'}" for name, levels in kinds
-        )
-        what = f"{len(layout.candidates):,} actions ({columns})"
-    if layout.features:
-        kinds_of = (
-            f"{feature.name}: {feature.kind}" + f", by {feature.encoder}" * bool(feature.encoder)
-            for feature in layout.features.columns
-        )
-        what += f" ({'; '.join(kinds_of)})"
     if layout.binary:
         reward = f"successes out of {layout.count}" if layout.count else "0 or 1"
     else:
         reward = f"a real number, summed over {layout.count}" if layout.count else "a real number"
     return (
-        f"{tasks:,} tasks, {what}, from {rows:,} rows{f' ({idle:,} of them with no pulls)' if idle else ''}. "
+        f"{tasks:,} tasks, {layout.describe(cells)}, from {rows:,} rows"
+        f"{f' ({idle:,} of them with no pulls)' if idle else ''}. "
         f"{layout.reward} is {reward}; {'higher' if layout.direction == 'maximize' else 'lower'} is better."
     )

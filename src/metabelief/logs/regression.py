@@ -38,7 +38,7 @@ def fit_effects(log: Log, training: np.ndarray) -> tuple[ArmFeatures, np.ndarray
     grams, moments = zip(
         *((x[fold == k].T @ x[fold == k], x[fold == k].T @ y[fold == k]) for k in range(_FOLDS)), strict=True
     )
-    gram, moment, freedom = sum(grams), sum(moments), len(y) - len(past)
+    gram, moment, freedom = np.sum(grams, 0), np.sum(moments, 0), len(y) - len(past)
     penalty = np.diag(_penalties(gram, moment, y @ y, freedom, group))
     others = np.stack(
         [np.linalg.solve(gram - g + penalty, moment - m) for g, m in zip(grams, moments, strict=True)], -1
@@ -75,9 +75,7 @@ def _working_response(log: Log, owner: np.ndarray) -> tuple[np.ndarray, np.ndarr
     gaps = (result - (np.bincount(owner, result) / log.sizes)[owner]) ** 2
     scatter = gaps.sum() / max(len(owner) - len(log), 1) + 1e-300
     variance = noise + max(scatter - noise.mean(), 0.01 * min(scatter, np.median(noise)))
-    if (
-        not log.layout.binary
-    ):  # a task whose rewards are on a larger scale, or have an outlier, must not dominate
+    if not log.layout.binary:  # a task on a larger scale, or with an outlier, must not dominate
         usual = log.usual_sd() ** 2
         variance *= ((np.bincount(owner, gaps) / usual + _SCALE_DF) / (log.sizes - 1 + _SCALE_DF))[owner]
     return result, 1 / variance

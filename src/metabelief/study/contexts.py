@@ -43,7 +43,7 @@ def today(state: State, context: Any) -> State | None:
         raise ValueError(f"the context lacks {missing[0]!r}; it needs {names}")
     if len(rows) != 1:
         raise ValueError(f"the context has {len(rows)} rows, and must have one: that of the next decision")
-    values = {name: column.iloc[0] for name, column in with_integers(plain(rows[names])).items()}
+    values = {str(name): column.iloc[0] for name, column in with_integers(plain(rows[names])).items()}
     frame = plain(options.frame[options.offered].assign(**values))
     view = State(replace(options, frame=frame, offered=np.ones(len(frame), bool)), Trials.pending([]))
     vars(view)["fit"] = state.fit

@@ -102,6 +102,12 @@ class ArmFeatures:
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
+    def describe(self) -> str:
+        return "; ".join(
+            f"{column.name}: {column.kind}" + f", by {column.encoder}" * bool(column.encoder)
+            for column in self.columns
+        )
+
     def read(self, table: Table) -> pd.DataFrame:
         return pd.DataFrame({column.name: column.read(table) for column in self.columns})
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import stdtrit
 from torch import Tensor
 
 from metabelief.core.history import History
 from metabelief.core.parts import Part
+from metabelief.logs.held_out import judged
 from metabelief.logs.trajectories.linear import LinearMixedModel
 from metabelief.logs.trajectories.reading import Trajectories
 
@@ -128,8 +128,7 @@ def verdict(scores: list[dict[str, Any]]) -> str:
     for score in scores:
         name = score["outcome"].replace("_", " ")
         for peer, (ratio, se) in score["error_ratio"].items():
-            doubt = stdtrit(tasks - 1, 0.975) * se
-            word = "better" if ratio < 1 - doubt else "worse" if ratio > 1 + doubt else "no clear difference"
+            word = judged(1 - ratio, se, tasks)
             lines.append(f"  {name}: squared error {ratio:.3g} ± {se:.2g} times that of {peer} ({word})")
         if score["coverage"]:
             lines.append(

@@ -5,6 +5,9 @@ weights, agrees with the first. Two networks can be wrong alike, so that counts 
 in a finite MDP, between numbered states in which the action was tried.
 """
 
+from dataclasses import replace
+from functools import singledispatch
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -14,6 +17,8 @@ from torch.distributions import Categorical, Distribution
 from metabelief.core.history import History
 from metabelief.core.outcomes.base import Head
 from metabelief.core.parts import Part
+from metabelief.core.space import Space
+from metabelief.core.tabular import Tabular
 from metabelief.logs.trajectories.fit import descend, optimisers_of
 from metabelief.logs.trajectories.reading import Trajectories
 from metabelief.model.decoder import Decoder
@@ -26,29 +31,16 @@ _REACH = (0.01, 1.0)  # how many sds further than that an input may lie, where t
 _STEPS, _BATCH = 400, 256
 
 
-def covered_table(
-    log: Trajectories, decoders: tuple[Decoder, Decoder], codes: Tensor, rng: np.random.Generator
-) -> np.ndarray:
-    """[states, actions] flags, for a finite MDP."""
-    states, actions = log.space.state.size, log.space.action.size  # type: ignore[attr-defined]
-    seen = (
-        torch.bincount(log.rows.state * actions + log.rows.action, minlength=states * actions).view(
-            states, -1
-        )
-        > 0
-    )
-    between = (seen.cumsum(0) > 0) & (seen.flip(0).cumsum(0).flip(0) > 0) & ~seen
-    if between.any() and not log.space.state.labels:  # type: ignore[attr-defined]
-        state, action = between.nonzero().T
-        seen[between] = ~_disputed(decoders, codes, _sample(log, rng), state, action, rng)
-    return seen.numpy()
-
-
-def fit_coverage(
-    log: Trajectories, decoders: tuple[Decoder, Decoder], codes: Tensor, rng: np.random.Generator
-) -> None:
+@singledispatch
+def with_coverage(
+    space: Space,
+    log: Trajectories,
+    decoders: tuple[Decoder, Decoder],
+    codes: Tensor,
+    rng: np.random.Generator,
+) -> Space:
     """Train the first decoder's classifier, which planners can afford at every imagined step."""
-    decoder, space = decoders[0], log.space
+    decoder = decoders[0]
     rows, others = _sample(log, rng), _sample(log, rng)
     state = torch.cat([rows.state, _strayed(space.state, rows.state, rng), others.state])
     action = torch.cat(
@@ -79,6 +71,25 @@ def fit_coverage(
         assert odds is not None
         F.binary_cross_entropy_with_logits(odds, labels[batch]).backward()
         descend(optimisers, decoder.coverage, step / _STEPS)
+    return space
+
+
+@with_coverage.register
+def _(
+    space: Tabular,
+    log: Trajectories,
+    decoders: tuple[Decoder, Decoder],
+    codes: Tensor,
+    rng: np.random.Generator,
+) -> Space:
+    """A finite MDP keeps a flag for each state and action."""
+    seen = torch.zeros(space.states, space.actions, dtype=torch.bool)
+    seen[log.rows.state, log.rows.action] = True
+    between = (seen.cumsum(0) > 0) & (seen.flip(0).cumsum(0).flip(0) > 0) & ~seen
+    if between.any() and not space.state.labels:  # type: ignore[attr-defined]
+        state, action = between.nonzero().T
+        seen[between] = ~_disputed(decoders, codes, _sample(log, rng), state, action, rng)
+    return replace(space, covered=seen.numpy())
 
 
 def _sample(log: Trajectories, rng: np.random.Generator) -> History:

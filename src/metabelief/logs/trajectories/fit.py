@@ -5,6 +5,7 @@ The bound is on each task's whole likelihood, from which the rule that chose its
 
 import copy
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +13,6 @@ from torch import Tensor, nn
 
 from metabelief.core.history import History
 from metabelief.core.muon import Muon
-from metabelief.core.tabular import Tabular
 from metabelief.logs.trajectories.codes import DRIFTING, FIXED, TaskCodes
 from metabelief.logs.trajectories.reading import Trajectories
 from metabelief.model.decoder import Decoder
@@ -35,9 +35,7 @@ class Budget:
     steps: int
     tasks: int  # a step
     run: int  # rows of each
-    waiting: int = (
-        0  # steps for which codes stay as they start, or their prior would erase what is not yet read
-    )
+    waiting: int = 0  # steps for which codes stay fixed, or their prior would erase what is not yet read
 
     @classmethod
     def of(cls, log: Trajectories, steps: int | None = None) -> "Budget":
@@ -53,9 +51,7 @@ def new_decoder(log: Trajectories, rng: np.random.Generator) -> Decoder:
     space = log.space
     # Contexts recur from task to task, with effects of any shape. Dynamics are fed their own output, and stay smooth.
     frequencies = min(_FOURIER // (space.state.width + space.action.width), 16) * space.contextual
-    decoder = Decoder(
-        space, FIXED + DRIFTING, frequencies=frequencies, coverage=not isinstance(space, Tabular)
-    )
+    decoder = Decoder(space, FIXED + DRIFTING, frequencies=frequencies, coverage=True)
     decoder.fit(log.rows[torch.from_numpy(rng.permutation(len(log.first))[:_UNITS])])
     decoder.ends |= log.rows.terminated.any()
     return decoder
@@ -93,7 +89,8 @@ def fit(
     owner, fitted = np.searchsorted(log.edges, held, "right") - 1, torch.ones(rows)
     fitted[held] = 0
     optimisers = _optimisers(decoder, codes, min(budget.tasks / len(log), 1))
-    checked, average = (owner, (held - log.edges[owner])[:, None]), copy.deepcopy(both)
+    checked = owner, (held - log.edges[owner])[:, None]
+    average: Any = copy.deepcopy(both)
     kept, best, best_step = average, None, 0
     schedule = rng.choice(len(log), (budget.steps, budget.tasks), p=sizes / sizes.sum())
     for step, tasks in enumerate(schedule, 1):
@@ -114,7 +111,9 @@ def fit(
                 mean.lerp_(weight, min(1, 1 / (_AVERAGED * step)))
             if step % max(budget.steps // _CHECKS, 1):
                 continue
-            draws = torch.stack([_log_likelihood(log, *average, *checked) for _ in range(_DRAWS)])
+            draws = torch.stack(
+                [_log_likelihood(log, average[0], average[1], *checked) for _ in range(_DRAWS)]
+            )
         # Few rows are held back, so later weights are kept unless they are clearly worse than the best.
         scores = draws.logsumexp(0)
         lost = torch.zeros_like(scores) if best is None else best - scores

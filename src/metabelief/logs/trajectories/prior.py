@@ -1,6 +1,5 @@
 """The prior of a log with states or contexts: a fitted simulator, whose tasks are codes like the past ones."""
 
-import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,10 +12,10 @@ from metabelief.core.seeds import generator
 from metabelief.core.space import Space
 from metabelief.core.tabular import Tabular
 from metabelief.core.torch_state import isolated
-from metabelief.logs.held_out import Split
+from metabelief.logs.held_out import Split, digest
 from metabelief.logs.trajectories import assessment
 from metabelief.logs.trajectories.codes import TaskCodes
-from metabelief.logs.trajectories.coverage import covered_table, fit_coverage
+from metabelief.logs.trajectories.coverage import with_coverage
 from metabelief.logs.trajectories.fit import Budget, fit, new_decoder, task_moments
 from metabelief.logs.trajectories.reading import Trajectories
 from metabelief.model.decoder import Decoder
@@ -43,7 +42,7 @@ class Simulator:
     @classmethod
     def fitted(cls, log: Trajectories, rng: np.random.Generator) -> "Simulator":
         with isolated(rng), torch.enable_grad():
-            budget, space = Budget.of(log), log.space
+            budget = Budget.of(log)
             # From random codes, a short fit has no time to tell the tasks apart, and a long one can fail to.
             for informed in (budget.steps < _SHORT, True):
                 decoder, codes = new_decoder(log, rng), TaskCodes(torch.from_numpy(log.sizes))
@@ -57,10 +56,7 @@ class Simulator:
             tasks = rng.integers(len(log), size=_CODES)
             places = (rng.random(_CODES) * log.sizes[tasks]).astype(int)
             drawn = codes.draw(torch.from_numpy(tasks), torch.from_numpy(places[:, None]))[:, 0]
-            if isinstance(space, Tabular):
-                space = replace(space, covered=covered_table(log, (decoder, second), drawn, rng))
-            else:
-                fit_coverage(log, (decoder, second), drawn, rng)
+            space = with_coverage(log.space, log, (decoder, second), drawn, rng)
         persistence = codes.persistence.double().numpy() ** (codes.drift_information() > _DRIFTS)
         return cls(space, decoder.requires_grad_(False), drawn.double().numpy(), persistence)
 
@@ -135,17 +131,19 @@ class LoggedSimulator(Prior):
 
     def problem(self, **rules: Any) -> Problem:
         """As long as a usual past task; in a finite MDP, from the state that most began in."""
-        usual = {"horizon": int(np.median(self._past.sizes))}
+        usual: dict[str, Any] = {"horizon": int(np.median(self._past.sizes))}
         if isinstance(self.log.space, Tabular):
             usual["start"] = int(np.bincount(self._starts).argmax())
         return Problem(**usual | rules)
 
     @property
     def description(self) -> str:
-        which = "the latest" if self.log.times is not None and np.ptp(self.log.times) else "a random"
-        held = f" Held out: {which} {len(self.split.assessment):,} tasks."
         sampled = f" The fit reads {len(self._past):,} of the others, as its time is fixed."
-        return self.log.description + held + sampled * (len(self._past) < len(self.split.training))
+        return (
+            self.log.description
+            + self.split.describe(self.log)
+            + sampled * (len(self._past) < len(self.split.training))
+        )
 
     @property
     def card_data(self) -> dict[str, Any]:
@@ -153,10 +151,7 @@ class LoggedSimulator(Prior):
 
     @property
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(repr((self.card_data, self.seed)).encode())
-        for part in (self._past.edges, *vars(self._past.rows).values()):
-            digest.update(np.ascontiguousarray(part).data)
-        return digest.hexdigest()[:16]
+        return digest((self.card_data, self.seed), self._past.edges, *vars(self._past.rows).values())
 
     def assess(self, model: Any) -> dict[str, Any]:
         scores = assessment.assess(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,17 +11,15 @@ import torch
 
 from metabelief.core.history import History
 from metabelief.core.space import Space
+from metabelief.logs.columns import checked_direction, read_columns, unused
 from metabelief.logs.encoding import Encoding
-from metabelief.logs.layout import Layout
+from metabelief.logs.layout import ActionsInContext, Layout
 from metabelief.logs.trajectories.roles import Roles
 from metabelief.logs.trajectories.spaces import describe_part, frame_of, part_of, scales_of, space_of
-from metabelief.tables.table import Table, read_table
+from metabelief.tables.table import Table
 
 _STEP = (0.5, 1.5)  # of the usual step: how far apart two rows may be, and still follow one another
-_SAMPLED, _CANDIDATES = (
-    200_000,
-    256,
-)  # rows that a study's default candidates come from, and the most of those
+_SAMPLED, _CANDIDATES = 200_000, 256  # rows that a study's default candidates come from; the most of those
 _REGULAR = 1 / 3  # the least share of neighbouring rows that must be one step apart
 
 
@@ -52,17 +50,14 @@ class Trajectories:
         roles, rows, space = self.roles, self.rows[:: len(self.first) // _SAMPLED + 1], self.space
         candidates = frame_of(space.action, rows.action).drop_duplicates().sort_values(list(roles.action))
         candidates = candidates.iloc[np.unique(np.linspace(0, len(candidates) - 1, _CANDIDATES).astype(int))]
-        context = frame_of(space.state, rows.state[:1]).to_dict("records")[0] if roles.context else {}
+        context: Any = frame_of(space.state, rows.state[:1]).to_dict("records")[0] if roles.context else {}
         columns = scales_of(space.action) | (scales_of(space.state) if roles.context else {})
-        return Layout(
+        return ActionsInContext(
             task=list(roles.task) if len(roles.task) > 1 else roles.task[0],
             reward=roles.reward or "",
             action=list(columns),
-            arm=None,
-            count=None,
             time=roles.time,
             direction=self.direction,
-            binary=False,
             encoding=Encoding(columns),
             candidates=candidates.assign(**context).reset_index(drop=True),
             context=context or None,
@@ -88,11 +83,7 @@ def read_trajectories(
 ) -> Trajectories:
     """See `prior_from_logs`. No transition is made up across a gap in time, an ending or two tasks."""
     roles.check()
-    if direction not in (None, "maximize", "minimize"):
-        raise ValueError(f"direction must be maximize or minimize; got {direction!r}")
-    table = read_table(source, list(dict.fromkeys(roles.columns)))
-    if not len(table):
-        raise ValueError(f"{table.name} has a header but no rows")
+    direction, table = checked_direction(direction), read_columns(source, roles.columns)
     tasks = table.groups(roles.task)
     times = table.times(roles.time) if roles.time else None
     run = _runs(table, roles, tasks.codes, times)
@@ -144,10 +135,10 @@ def read_trajectories(
         f"{len(present):,} tasks, {len(used):,} {'transitions' if roles.state else 'rows'}. "
         f"{'State' if roles.state else 'Context'}: {describe_part(state_part)}. Action: {describe_part(action_part)}. "
         f"{aim if roles.reward else 'There is no reward: give planners one as Problem(rewards=…).'}{notes}"
-    ) + f" Not used: {', '.join(table.unused)}." * bool(table.unused)
+    ) + unused(table)
     return Trajectories(
         roles,
-        direction or "maximize",
+        direction,
         space,
         tasks.categories.to_numpy()[present],
         None if times is None else times[used[starts]],

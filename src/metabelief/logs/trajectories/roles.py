@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
+from metabelief.logs.columns import names, one_role_each
 from metabelief.tables.cells import fold
 
 _LISTS = ("task", "state", "next_state", "context", "action")
@@ -27,12 +28,12 @@ class Roles:
     @classmethod
     def of(cls, **given: Any) -> Self:
         """From names, lists of names or None."""
-        lists: dict[str, Any] = {role: _names(given.pop(role, None)) for role in _LISTS}
+        lists: dict[str, Any] = {role: tuple(names(given.pop(role, None))) for role in _LISTS}
         return cls(**lists, **given)
 
     @property
     def columns(self) -> list[str]:
-        return [name for role in fields(self) for name in _names(getattr(self, role.name))]
+        return [name for role in fields(self) for name in names(getattr(self, role.name))]
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -91,14 +92,9 @@ class Roles:
                 "give one for each, in the same order"
             )
         # What places a row may also be an input, as the hour of the day or the brand of a product is.
-        names = [*self.inputs, *self.next_state, *self.action, *_names(self.reward), *_names(self.terminated)]
-        names += [name for name in (*self.task, self.episode, self.time) if name and name not in self.inputs]
-        if len(set(names)) < len(names):
-            raise ValueError(f"the column {max(names, key=names.count)!r} is given two roles")
-
-
-def _names(given: str | Sequence[str] | None) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given or ())
+        read = [*self.inputs, *self.next_state, *self.action, *names(self.reward), *names(self.terminated)]
+        placing = [*self.task, *names(self.episode), *names(self.time)]
+        one_role_each(read + [name for name in placing if name not in self.inputs])
 
 
 def _numbered(header: Sequence[str], role: str) -> tuple[str, ...]:

@@ -107,7 +107,7 @@ class Surrogate(ABC):
     def start(self, frame: pd.DataFrame, encoding: Encoding, points: np.ndarray) -> tuple[Belief, np.ndarray]:
         """The belief before any result, and each row's action: an arm's id, or a point."""
         if self.layout:
-            return self.layout.start(self.model, frame)[:2]
+            return self.layout.start(self.model, frame)
         return self._start(frame, encoding, points)
 
     def spread(self, frame: pd.DataFrame, encoding: Encoding, points: np.ndarray) -> np.ndarray:

@@ -14,21 +14,19 @@ from metabelief.logs.encoding import Encoding
 from metabelief.study.allocation import ArmMoments
 from metabelief.study.surrogates.base import Surrogate
 from metabelief.study.trials import Trials
-from metabelief.tables.cells import label
 
 _WORLDS = 512
 _AT_ONCE = 128  # rows that are decoded in every world at a time
 
 
-@dataclass(frozen=True)
+@dataclass
 class DrawnMeans:
     worlds: np.ndarray  # [worlds, actions]
     covered: np.ndarray  # [actions] flags on those that the log supports
     contenders: int = 2**31
 
-    @property
-    def mean(self) -> np.ndarray:
-        return self.worlds.mean(0)
+    def __post_init__(self) -> None:
+        self.mean = self.worlds.mean(0)
 
     def quantiles(self, chances: np.ndarray) -> np.ndarray:
         return np.quantile(self.worlds, chances, axis=0)
@@ -39,19 +37,6 @@ class DrawnMeans:
 
 class ContextualSurrogate(Surrogate):
     """A row's point is its context and then its action, in the log's own units."""
-
-    def start(self, frame: pd.DataFrame, encoding: Encoding, points: np.ndarray) -> tuple[Belief, np.ndarray]:
-        assert self.layout
-        assert self.layout.encoding
-        self.layout.encoding.encode(frame)  # refuses a name that the log never had
-        named = {
-            name: frame[name].map(label)
-            for name, levels in zip(encoding.columns, encoding.levels, strict=True)
-            if levels
-        }
-        rows, space = frame.assign(**named), self.model.space
-        parts = space.state.read("context", rows), space.action.read("action", rows).reshape(len(rows), -1)
-        return self.model.belief(), torch.cat(parts, 1).numpy()
 
     def inputs(self, points: np.ndarray) -> tuple[Tensor, Tensor]:
         """(context, action), as the model's space has them."""
@@ -90,4 +75,4 @@ class ContextualSurrogate(Surrogate):
     def _start(
         self, frame: pd.DataFrame, encoding: Encoding, points: np.ndarray
     ) -> tuple[Belief, np.ndarray]:
-        return self.start(frame, self._encoding(frame), points)
+        raise NotImplementedError  # `_encoding` has refused such a model
