@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor
@@ -15,6 +15,7 @@ from metabelief.core.parts import Ids, Vector
 class NamedIds(Ids):
     """One column. Id i is also called `labels[i]`, where the column held names."""
 
+    logged: ClassVar[bool] = True
     columns: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
     next_columns: tuple[str, ...] = ()  # what the table calls a state's successor
@@ -28,6 +29,7 @@ class NamedIds(Ids):
 class NamedVector(Vector):
     """A coordinate for each column. One with `labels` holds the position of a name among them."""
 
+    logged: ClassVar[bool] = True
     columns: tuple[str, ...] = ()
     labels: tuple[tuple[str, ...], ...] = ()
     next_columns: tuple[str, ...] = ()

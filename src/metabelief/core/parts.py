@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -20,6 +20,8 @@ _ROUNDING = 1e-6  # of a bound's size: a Box keeps its bounds in float32
 
 
 class Part(Stored, ABC):
+    logged: ClassVar[bool] = False  # whether its bounds and names were read from a log
+
     @property
     @abstractmethod
     def shape(self) -> tuple[int, ...]:

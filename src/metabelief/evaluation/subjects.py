@@ -1,7 +1,10 @@
 """Which prior a model belongs with, and which belief a prior is played with."""
 
+from typing import Any
+
 from metabelief.beliefs.base import Belief
 from metabelief.core import catalog
+from metabelief.core.space import Space
 from metabelief.histories.amounts import with_shape
 from metabelief.model.folder import load
 from metabelief.model.model import Model
@@ -32,9 +35,16 @@ def check_fits(belief: Belief, prior: base.Prior, name: str = "the belief") -> N
             f"{name} is for {belief.space.described}, but {prior.name} is {prior.space.described}"
         )
     served, wanted = belief.space.to_json(), with_shape(prior, belief.space.reward).space.to_json()
+    if belief.space.action.logged:  # a log shows neither the true bounds nor which rewards are known
+        served, wanted = _outline(belief.space), _outline(prior.space)
     differing = [key for key in wanted if key not in _FREEDOMS and wanted[key] != served[key]]
     if differing:
         raise ValueError(f"{name} does not fit {prior.name}: they differ in {', '.join(differing)}")
+
+
+def _outline(space: Space) -> dict[str, Any]:
+    state, action = ((part.shape, part.width) for part in (space.state, space.action))
+    return {"state": (state, space.contextual), "action": action}
 
 
 def learned_belief(model: Model, prior: base.Prior) -> Belief:
