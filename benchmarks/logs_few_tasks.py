@@ -63,6 +63,7 @@ def show(title, ours, theirs):
     print(
         f"  {title}, {len(ours)} draws:",
         *("{}: {:.3f} against {:.3f}, {:+.0%} ± {:.0%};".format(*cell) for cell in cells),
+        flush=True,
     )
 
 
@@ -73,10 +74,11 @@ def main():
     parser.add_argument("--past", nargs="+", type=int, default=[8, 16], help="numbers of past tasks")
     parser.add_argument("--draws", type=int, default=6)
     parser.add_argument(
-        "--longer", type=int, default=3, help="draws that are also trained four times as long"
+        "--longer", type=int, default=1, help="draws that are also trained four times as long"
     )
-    parser.add_argument("--tasks", type=int, default=60)
+    parser.add_argument("--tasks", type=int, default=40)
     args = parser.parse_args()
+    every, longer = [], []
     for name in args.files:
         frame = pd.read_csv(args.data / f"{name}.csv")
         for size in args.past:
@@ -88,11 +90,12 @@ def main():
             print(f"{name}, {size} past tasks ({time.process_time() - start:.0f} CPU seconds)")
             fixed, model = np.stack([found[:2] for found in draws], 1)
             show("model against fixed order", model, fixed)
-            if args.longer > 1:
-                show(
-                    "longer training against the default",
-                    *np.stack([found[:0:-1] for found in draws[: args.longer]], 1),
-                )
+            every += [found[1::-1] for found in draws]
+            longer += [found[:0:-1] for found in draws[: args.longer]]
+    print("All of the above")
+    show("model against fixed order", *np.stack(every, 1))
+    if len(longer) > 1:
+        show("four times the training against the default", *np.stack(longer, 1))
 
 
 if __name__ == "__main__":
