@@ -114,6 +114,15 @@ def test_the_model_follows_what_is_told_and_money_stays_money(tmp_path):
     assert json.loads((tmp_path / "study.json").read_text())["format"] == 2
 
 
+@pytest.mark.parametrize(("column", "model"), [("Revenue (USD)", "amount_bandit"), ("orders", "rate_bandit")])
+def test_whole_sums_are_amounts_where_their_column_is_named_as_money(column, model):
+    study = mb.Study(candidates=["A", "B"])
+    study.tell(
+        pd.DataFrame({"arm": ["A", "B"], column: [1400, 900], "visitors": 5000}), column, count="visitors"
+    )
+    assert study.model == model
+
+
 def test_candidates_with_features_become_arms_once_each_has_many_rows():
     study, rng = (
         mb.Study(candidates=pd.DataFrame({"price": [5.0, 10, 20]}), direction="maximize"),

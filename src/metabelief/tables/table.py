@@ -1,6 +1,7 @@
 """The one table reader. Every cell is either read as what it says or refused by row and column."""
 
 import difflib
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -37,6 +38,7 @@ from metabelief.tables.sources import read_grid
 _TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _NOT_A_VALUE = r"nan|[+-]?inf(inity)?|n/a|#.+"
 _MANY_VALUES = 20  # a column with this many distinct numbers is no list of names
+_MONEY = {"revenue", "profit", "income", "spend", "cost", "amount", "dollars", "euros", "usd", "eur", "gbp"}
 _SAMPLE = 1000  # rows that show how a file spells its numbers
 
 
@@ -143,7 +145,7 @@ class Table:
         return values
 
     def amounts(self, column: str, count: str | None = None) -> bool:
-        """Whether a column is written as money: with a currency sign, or with cents where `count` has none."""
+        """Whether a column is money: by a currency sign, or beside a `count`, by its name or by cents that that lacks."""
 
         def cents(name: str) -> bool:
             text = as_text(self._cells(name).head(_SAMPLE))
@@ -151,6 +153,8 @@ class Table:
             return bool(matching(text, r".*\d[.,]\d\d").all() and not matching(text, r"0.*").all())
 
         cells = self._cells(column)
+        if count is not None and _MONEY.intersection(re.split(r"[\W_]+", column.lower())):
+            return True
         if cells.dtype != TEXT:
             return False
         return bool(cells.str.contains(CURRENCY).any()) or (
