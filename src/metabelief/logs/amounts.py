@@ -24,7 +24,7 @@ from metabelief.priors.base import Prior, Tasks
 _LEAST_ROWS = 5  # of a usual cell, for its shape to show
 _SKEW, _KURTOSIS = 0.5, 1.0  # residuals with less of both are taken as normal
 _MOST_LEVELS, _ROWS_A_LEVEL, _VALUES = 16, 2000, 4096
-_CONCENTRATION = 40.0  # real arms are not exact tilts of the past, so their own rewards must soon outweigh it
+_CONCENTRATION = 40, 1000  # real arms are not exact tilts of the past, so their own rewards must outweigh it
 _TILTS = np.linspace(-4, 4, 65)  # by the normal score of a value's rank, which no wild value can dominate
 
 
@@ -76,7 +76,11 @@ class LoggedAmounts(FromLog, Prior):
         )
         self._normal = LoggedBandit(replace(log, moments=steady), split, rng)
         self.actions = self._normal.actions
-        self._kind = Amount(*fit_bins(np.concatenate(samples)), concentration=_CONCENTRATION)
+        spread = mean[np.isin(task, split.training)].var() or np.inf
+        worth = float(
+            np.clip(noise.mean() / spread, *_CONCENTRATION)
+        )  # a process is as wide as arms' averages
+        self._kind = Amount(*fit_bins(np.concatenate(samples)), concentration=worth)
 
     @property
     def space(self) -> Tabular:
