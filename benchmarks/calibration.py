@@ -12,8 +12,10 @@ import pandas as pd
 from scipy import stats
 
 import metabelief as mb
+from metabelief.evaluation.replay_players import Bandits
 
 ROWS = (10, 30, 100, 1000, 10_000)
+BATCH = 20_000
 
 
 def choice(values, chances):
@@ -92,39 +94,33 @@ def intervals(args, rng):
     print("share of runs in which an arm passes p_best 0.95\n", pd.DataFrame(sure).round(3).to_string())
 
 
-def experiment(rng, draw, batch, drift, **settings):
-    """p_best after ten batches split by `allocate`. `draw(pulls, level)` gives the arms' sums."""
-    study = mb.Study(candidates=["A", "B"], budget=10 * batch, seed=int(rng.integers(2**31)), **settings)
-    for _ in range(10):
-        split = study.allocate(batch)
-        study.tell(split.index, draw(split.to_numpy(), rng.lognormal(0, drift)), count=split)
-    return study.summary()["p_best"].to_numpy()
-
-
 def share(name, flags):
     print(f"{name}: {np.mean(flags):.1%} ± {stats.sem(flags):.1%}", flush=True)
 
 
+def experiments(args, rng, model, rates, drift, objective="total"):
+    """[studies] the second arm's p_best after ten batches split by `allocate`, by a Study's rules in one batch."""
+    player = Bandits(mb.load(model).belief(tasks=args.studies, actions=2), np.arange(2), objective, rng)
+    for remaining in range(10 * BATCH, 0, -BATCH):
+        pulls = player.next(BATCH, remaining)
+        total = sales = rng.binomial(pulls, rates * rng.lognormal(0, drift, (args.studies, 1)))
+        if model == "amount_bandit":
+            cell = np.arange(sales.size).repeat(sales.ravel())
+            total = np.bincount(cell, rng.lognormal(3, 1, len(cell)), sales.size).reshape(sales.shape)
+        player.tell(pulls, total)
+    return player.belief.sample_worlds(1000, seed=rng).mean_reward[:, :, 0].numpy().argmax(-1).mean(1)
+
+
 def identical(args, rng):
-    def clicks(pulls, level):
-        return rng.binomial(pulls, 0.03 * level)
-
-    def revenue(pulls, level):
-        return [rng.lognormal(3, 1, sales).sum() for sales in clicks(pulls, level)]
-
-    for draw in (clicks, revenue):
+    for model in ("rate_bandit", "click_bandit", "amount_bandit"):
         for drift, objective in ((0, "total"), (0.2, "total"), (0.2, "best")):
-            runs = [experiment(rng, draw, 20_000, drift, objective=objective) for _ in range(args.studies)]
-            share(f"{draw.__name__}, drift {drift}, objective {objective}", np.max(runs, 1) > 0.95)
+            second = experiments(args, rng, model, [0.03, 0.03], drift, objective)
+            share(f"{model}, drift {drift}, objective {objective}", abs(second - 0.5) > 0.45)
 
 
 def drift(args, rng):
-    def clicks(pulls, level):
-        return rng.binomial(pulls, np.array([0.03, 0.0315]) * level)
-
-    settings = {"model": "click_bandit", "objective": "total"}
-    runs = np.array([experiment(rng, clicks, 20_000, 0.2, **settings) for _ in range(args.studies)])
-    share("the worse arm passes p_best 0.95", runs[:, 0] > 0.95)
+    second = experiments(args, rng, "click_bandit", [0.03, 0.0315], 0.2)
+    share("the worse arm passes p_best 0.95", second < 0.05)
 
 
 class Sales(mb.Prior):
@@ -200,7 +196,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--runs", type=int, default=600, help="samples of each law and size")
-    parser.add_argument("--studies", type=int, default=200, help="experiments of ten batches")
+    parser.add_argument("--studies", type=int, default=1500, help="experiments of ten batches")
     parser.add_argument("--steps", type=int, default=500, help="of training on a user's prior")
     parser.add_argument("--model", default="amount_bandit", help="for the intervals of amounts")
     parser.add_argument("--seed", type=int, default=0)

@@ -15,6 +15,7 @@ from scipy.stats import betabinom
 
 import metabelief as mb
 from metabelief.evaluation.replay import groups, model_player, play
+from metabelief.evaluation.replay_players import PlainThompson
 from metabelief.evaluation.standard_errors import mean_se
 from metabelief.logs.layout import Layout
 from metabelief.logs.log import read_log
@@ -22,6 +23,17 @@ from metabelief.logs.regression import fit_effects
 
 COLUMNS = {"task": "test_id", "arm": "arm", "reward": "clicks", "count": "impressions", "time": "date"}
 BUDGET, NOISE_DRAWS = 10_000, 10
+
+
+class QuickThompson(PlainThompson):
+    """MABWiser's rule on all tests at once."""
+
+    def __init__(self, shape, rng, whole):
+        super().__init__(shape, rng, None)
+        self.whole = whole
+
+    def next(self, size, remaining):
+        return size * super().next(1, remaining) if self.whole else super().next(size, remaining)
 
 
 def coverage(model, log, rng):
@@ -122,6 +134,9 @@ def main():
         "--share", type=float, default=1.0, help="use only this earliest share of the tests, to tune"
     )
     parser.add_argument("--headlines", action="store_true", help="measure what the headlines add, instead")
+    parser.add_argument(
+        "--quick", action="store_true", help="Thompson sampling in NumPy, in place of MABWiser's"
+    )
     args = parser.parse_args()
     frame, rng = pd.read_csv(args.data / "upworthy.csv"), np.random.default_rng(0)
     tests = frame.groupby("test_id").date.min().sort_values(kind="stable").index
@@ -156,7 +171,9 @@ def main():
         )
         peer = lost(
             log,
-            lambda group, whole=whole: MabwiserThompson(group.truth.shape, rng, whole),
+            lambda group, whole=whole: (QuickThompson if args.quick else MabwiserThompson)(
+                group.truth.shape, rng, whole
+            ),
             batch,
             repeats,
             rng,
