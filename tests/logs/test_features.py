@@ -119,11 +119,12 @@ def test_a_model_starts_a_new_arm_from_similar_ones(tmp_path):
     gain = model.card["scores"]["held_out"][-1]
     assert "features" in gain["against"]
     assert gain["nats_gained"] > 0
-    arms = pd.DataFrame(
-        {"arm": ["x", "y"], "colour": ["blue", "red"], "title": ["offer 7 is here", "offer 7 is free"]}
-    )
-    plain, favoured = mb.Study(model=model, candidates=arms).summary()["mean"]
-    assert 1.5 < favoured / plain < 2.5  # the truth is exp(0.7)
+    titles = ["offer 7 is here", "offer 7 is here", "offer 7 is free"]
+    arms = pd.DataFrame({"arm": ["old", "x", "y"], "colour": ["blue", "blue", "red"], "title": titles})
+    study = mb.Study(model=model, candidates=arms)
+    study.tell(arms[:1], [60], count=[2000])  # at low rates, a ratio of odds is nearly one of means
+    _, plain, favoured = study.summary()["mean"]
+    assert 1.5 < favoured / plain < 2.5, (favoured, plain)  # the truth is exp(0.7)
     with pytest.raises(ValueError, match="feature 'colour'"):
         mb.Study(model=model, candidates=["x", "y"])
     assert mb.replay(history(1, tests=6), model, budget=2000, batch=1000).metrics["tasks"] == 6

@@ -28,7 +28,8 @@ def played(rates, steps, greedy, rng):
 
 
 @pytest.mark.parametrize(("greedy", "role"), [(True, "arm"), (False, "action")])
-def test_adaptive_play_does_not_bias_the_prior(greedy, role):
+def test_adaptive_play_does_not_bias_the_prior(greedy, role, monkeypatch):
+    monkeypatch.setattr("metabelief.logs.arms._CELLS_A_STEP", 200)
     rng, truth = np.random.default_rng(0), mb.prior("hierarchical_bandit", actions=3)
     rates = truth.sample_tasks(1500, rng)
     rows = played(rates, 30, greedy, rng)

@@ -107,6 +107,21 @@ def test_unseen_levels_get_wide_priors_of_their_own(lab):
     assert untried > 3 * tried
 
 
+def test_after_one_result_few_past_tasks_point_to_what_complements_it():
+    """Every past task likes A or B, and C is always a fair second: after a poor A, only B can be best."""
+    rng, likes_a = np.random.default_rng(0), np.arange(9) % 3 > 0
+    table = np.where(likes_a[:, None], [90, 10, 55, 20, 15], [40, 90, 55, 20, 15]) + rng.normal(0, 2, (9, 5))
+    frame = pd.DataFrame(table, columns=list("ABCDE")).reset_index().melt("index")
+    model = trained(frame, 2, task="index", action="variable", reward="value")[1]
+    belief, points = start(model)
+    at = torch.tensor(points)[None]
+    after = belief.update(action=points[:1], reward=[40]).marginals(at[..., :0], at)
+    chance, gain = after.log_weight[0, :, -2].exp(), after.mean[0, :, -2] - 40
+    assert int((chance * gain).argmax()) == 1
+    assert chance[[0, 3, 4]].max() < 0.05 < chance[1]
+    assert after.log_weight.logsumexp(-1).abs().max() < 1e-9
+
+
 def test_new_named_arms_take_spare_places(ab):
     assert start(ab, pd.DataFrame({"variant": ["B", "Z", "A"]}))[1].tolist() == [1, 5, 0]
     with pytest.raises(ValueError, match="never seen in training"):

@@ -7,6 +7,7 @@ import torch
 
 import metabelief as mb
 from metabelief.core.outcomes.skewed import Skewed
+from metabelief.logs.trajectories import fit
 from metabelief.logs.trajectories.codes import TaskCodes
 from metabelief.logs.trajectories.linear import LinearMixedModel
 
@@ -46,6 +47,35 @@ def test_a_skewed_head_gives_the_mean_and_variance_of_its_own_density():
     )
 
 
+def test_a_wild_component_cannot_make_a_skewed_mean_absurd():
+    head = Skewed(0.5).head()
+    sales = torch.from_numpy(np.random.default_rng(0).lognormal(2, 0.7, 2000))
+    head.fit(sales)
+    means = head(20 * torch.randn(500, head.outputs, generator=torch.Generator().manual_seed(0))).mean
+    assert means.min() > -sales.mean()
+    assert means.max() < 25 * sales.max()
+
+
+def test_tasks_whose_level_wanders_are_found_to_drift(monkeypatch):
+    monkeypatch.setattr(fit, "_BATCH", 256)
+    rng, (shop, day) = np.random.default_rng(0), np.divmod(np.arange(1200), 60)
+    level = np.sin(day / 8 + rng.uniform(0, 6, 20)[shop])
+    log = pd.DataFrame({"task": shop, "context": rng.random(1200), "action": rng.integers(2, size=1200)})
+    assert mb.prior_from_logs(log.assign(reward=rng.normal(level, 0.1))).overrides("drift")
+
+
+class Levers(mb.Prior):
+    """What wrote the log below, with the names as ids."""
+
+    space = mb.Tabular(states=4, actions=2, payoffs=[[[1.0], [0]]])
+
+    def sample_tasks(self, n, rng):
+        return rng.choice([0.1, 0.9], n)
+
+    def step(self, tasks, state, action, rng):
+        return 1.0 - action, np.where(action, (state + (rng.random(len(state)) < tasks)) % 4, 3)
+
+
 def test_a_finite_log_gives_tables_that_adapt_and_keep_to_what_was_tried(tmp_path):
     """A task's lever moves right with chance 0.9 or 0.1. Nobody ever jumped, except from state 0."""
     rng, rows = np.random.default_rng(0), []
@@ -59,6 +89,7 @@ def test_a_finite_log_gives_tables_that_adapt_and_keep_to_what_was_tried(tmp_pat
     log = pd.DataFrame(rows, columns=["task", "step", "state", "action", "reward", "next_state"])
     model = mb.train(mb.prior_from_logs(log), steps=10, out=tmp_path, progress=False)
     assert "held-out tasks" in model.card["verdict"]
+    assert not model.card["scores"]["drifts"]
     blank = mb.load(tmp_path).belief()
     for task, chance in ((0, 0.1), (1, 0.9)):
         seen = log[log.task == task]
@@ -71,3 +102,5 @@ def test_a_finite_log_gives_tables_that_adapt_and_keep_to_what_was_tried(tmp_pat
     assert agent.act(belief, state=0) == 0
     assert not blank.space.covered[2][0]
     assert agent.act(belief, state=2) == 1
+    played = mb.plan(Levers(), model=model, planner="greedy", tasks=2, horizon=2)
+    assert played.tables["tasks.csv"]["return"].tolist() == [1, 1]  # a jump from 0, and none from 3

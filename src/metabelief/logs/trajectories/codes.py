@@ -64,10 +64,3 @@ class TaskCodes(nn.Module):
         """[tasks, coefficients] KL from the standard normal prior."""
         mean, log_sd = self.mean[tasks], self.log_sd[tasks]
         return (mean.square() + (2 * log_sd).exp() - 1) / 2 - log_sd
-
-    def drift_information(self) -> float:
-        """Nats a row that the log holds about how codes move, beyond where they are on average.
-
-        Only the means count: a short fit leaves the sds too narrow, whether or not anything drifts.
-        """
-        return float(self.mean.detach()[:, FIXED + DRIFTING :].square().sum() / 2 / self.sizes.sum())

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from metabelief.core.history import History
 from metabelief.core.muon import Muon
 from metabelief.logs.trajectories.codes import DRIFTING, FIXED, TaskCodes
 from metabelief.logs.trajectories.reading import Trajectories
@@ -26,7 +25,8 @@ _MOMENTS = (16, 8)  # random features of an input, and principal components of a
 _FOURIER = 64  # frequencies over all inputs
 _HELD, _CHECKS = 0.05, 20  # this share of the rows is held back, to keep the best weights of this many checks
 _DRAWS, _PATIENCE = 16, 0.25  # of a code in a check; the share of the steps for which none may improve
-_CLEARLY = 1.5  # standard errors
+_WORSE = 1.5  # standard errors by which a check must fall short of the best
+_DRIFTS = 2.5  # and by which held rows must fit their own time's code better than another time's
 _AVERAGED = 0.06  # the share of the steps so far that the average of the weights spans
 
 
@@ -82,23 +82,30 @@ def task_moments(log: Trajectories, decoder: Decoder, rng: np.random.Generator) 
 
 def fit(
     log: Trajectories, decoder: Decoder, codes: TaskCodes, budget: Budget, rng: np.random.Generator
-) -> int:
-    """Train whichever of the two are not frozen, and give the number of steps that were taken."""
+) -> tuple[int, bool]:
+    """Train whichever of the two are not frozen. It gives the number of steps taken, and whether tasks drift."""
     rows, sizes, both = len(log.first), log.sizes, nn.ModuleList([decoder, codes])
-    held = rng.choice(rows, int(np.clip(_HELD * rows, 1, 2 * _BATCH)), replace=False)
+    held = rng.choice(rows, int(np.clip(_HELD * rows, 2, 2 * _BATCH)), replace=False)
     owner, fitted = np.searchsorted(log.edges, held, "right") - 1, torch.ones(rows)
     fitted[held] = 0
     optimisers = _optimisers(decoder, codes, min(budget.tasks / len(log), 1))
-    checked = owner, (held - log.edges[owner])[:, None]
-    average: Any = copy.deepcopy(both)
+    average = copy.deepcopy(both)
+
+    @torch.no_grad()
+    def check(parts: Any, at: np.ndarray) -> Tensor:
+        """[held] log-likelihoods, under the codes `at` those places of the rows' tasks."""
+        tasks, places = torch.from_numpy(owner).repeat(_DRAWS), torch.from_numpy(at).repeat(_DRAWS)[:, None]
+        code = parts[1].draw(tasks, places).view(_DRAWS, len(held), -1)
+        return parts[0].log_prob(code, log.rows[torch.from_numpy(held)]).logsumexp(0)
+
     kept, best, best_step = average, None, 0
     schedule = rng.choice(len(log), (budget.steps, budget.tasks), p=sizes / sizes.sum())
     for step, tasks in enumerate(schedule, 1):
         places = (rng.random((budget.tasks, budget.run)) * sizes[tasks, None]).astype(int)
         divergence = codes.divergence(torch.from_numpy(tasks)).sum(-1) / torch.from_numpy(sizes[tasks])
-        likelihood = (
-            _log_likelihood(log, decoder, codes, tasks, places) * fitted[log.edges[tasks, None] + places]
-        )
+        index = torch.from_numpy(log.edges[tasks, None] + places)
+        code = codes.draw(torch.from_numpy(tasks), torch.from_numpy(places))
+        likelihood = decoder.log_prob(code, log.rows[index]) * fitted[index]
         loss = divergence.mean() - likelihood.mean()
         both.zero_grad()
         loss.backward()
@@ -109,28 +116,23 @@ def fit(
             # The running average of the weights is what a fit that ended now, at a rate of zero, would give.
             for mean, weight in zip(average.parameters(), both.parameters(), strict=True):
                 mean.lerp_(weight, min(1, 1 / (_AVERAGED * step)))
-            if step % max(budget.steps // _CHECKS, 1):
-                continue
-            draws = torch.stack(
-                [_log_likelihood(log, average[0], average[1], *checked) for _ in range(_DRAWS)]
-            )
+        if step % max(budget.steps // _CHECKS, 1):
+            continue
         # Few rows are held back, so later weights are kept unless they are clearly worse than the best.
-        scores = draws.logsumexp(0)
+        scores = check(average, held - log.edges[owner])
         lost = torch.zeros_like(scores) if best is None else best - scores
         best = scores if lost.mean() <= 0 else best
-        if lost.mean() <= _CLEARLY * lost.std(correction=0) / len(lost) ** 0.5:
+        if not _exceeds_zero(lost, _WORSE):
             kept, best_step = copy.deepcopy(average), step
         elif step - max(best_step, budget.waiting) > _PATIENCE * budget.steps:
             break
     both.load_state_dict(kept.state_dict())
-    return step
+    gain = check(both, held - log.edges[owner]) - check(both, rng.integers(sizes[owner]))
+    return step, _exceeds_zero(gain, _DRIFTS)
 
 
-def _log_likelihood(
-    log: Trajectories, decoder: Decoder, codes: TaskCodes, tasks: np.ndarray, places: np.ndarray
-) -> Tensor:
-    rows: History = log.rows[torch.from_numpy(log.edges[tasks, None] + places)]
-    return decoder.log_prob(codes.draw(torch.from_numpy(tasks), torch.from_numpy(places)), rows)
+def _exceeds_zero(values: Tensor, errors: float) -> bool:
+    return bool(values.mean() > errors * values.std() / len(values) ** 0.5)
 
 
 def optimisers_of(network: nn.Module, *others: dict[str, object]) -> list[torch.optim.Optimizer]:

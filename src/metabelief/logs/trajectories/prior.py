@@ -24,7 +24,6 @@ from metabelief.priors.base import Prior, Tasks
 _CODES = 2**14  # draws that stand for the past tasks' codes
 _SMOOTHING = 0.5  # of Scott's bandwidth, which oversmooths codes that lie in clusters
 _STRANGERS = 0.03  # the share of tasks that resemble no past task in particular
-_DRIFTS = 0.005  # nats a row that the log must hold about drift, for the belief to follow it
 _SHORT, _COLLAPSED = 1000, 0.5  # steps of a fit; nats a task, below which its code says nothing
 _WAITING = 80  # steps in which the decoder learns to read codes that start from the tasks' moments
 _SECOND = 4  # the second decoder has this many times fewer steps
@@ -48,7 +47,7 @@ class Simulator:
                 decoder, codes = new_decoder(log, rng), TaskCodes(torch.from_numpy(log.sizes))
                 if informed:
                     codes.start_from(task_moments(log, decoder, rng))
-                steps = fit(log, decoder, codes, replace(budget, waiting=_WAITING * informed), rng)
+                steps, drifts = fit(log, decoder, codes, replace(budget, waiting=_WAITING * informed), rng)
                 if informed or codes.divergence().sum(-1).mean() > _COLLAPSED:
                     break
             second = new_decoder(log, rng)
@@ -57,7 +56,7 @@ class Simulator:
             places = (rng.random(_CODES) * log.sizes[tasks]).astype(int)
             drawn = codes.draw(torch.from_numpy(tasks), torch.from_numpy(places[:, None]))[:, 0]
             space = with_coverage(log.space, log, (decoder, second), drawn, rng)
-        persistence = codes.persistence.double().numpy() ** (codes.drift_information() > _DRIFTS)
+        persistence = codes.persistence.double().numpy() ** drifts
         return cls(space, decoder.requires_grad_(False), drawn.double().numpy(), persistence)
 
 
