@@ -204,6 +204,18 @@ def test_a_european_sheet_is_read_and_its_headers_open_in_excel(suggest, tmp_pat
     assert (tmp_path / "out/next.csv").read_bytes() == "Temp (°C),yield\n80.5,\n".encode("utf-8-sig")
 
 
+def test_a_row_a_visitor_is_split_in_random_order_and_blanks_for_zeros_are_refused(suggest, capsys):
+    visits = pd.DataFrame({"arm": list("AB") * 300, "revenue": [0, 0, 0, 60, 10, 0] * 100})
+    command = "data.arm=arm data.reward=revenue objective=total batch=20000 minimum_share=0.1"
+    batch, summary = suggest(command, history=visits)
+    assert summary["mean"].tolist() == pytest.approx([20, 10 / 3], rel=0.02)
+    assert batch["arm"].value_counts().to_dict() == {"B": 18_000, "A": 2000}
+    assert 60 < (batch["arm"][:1000] == "A").sum() < 140
+    assert "18000" in capsys.readouterr().out
+    with pytest.raises(ValueError, match="a blank may mean 0"):
+        suggest(command, history=visits.replace(0, None))
+
+
 def test_doubtful_histories_are_pointed_out(suggest, capsys):
     days = pd.DataFrame({"arm": list("AB") * 4, "views": [900, 1000, 950, 990] * 2, "clicks": 30})
     own = suggest(f"{CLICKS} batch=100", history=days)[1]

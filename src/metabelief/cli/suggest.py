@@ -44,7 +44,7 @@ class Settings(Command):
     budget: PositiveInt | None = Field(None, description="all pulls, those in the history included")
     bounds: list[float | None] | None = Field(None, description="of one outcome, such as [0,100] or [0,null]")
     batch: PositiveInt | None = Field(None, description="trials (default 1); with counts, the pulls to split")
-    minimum_share: float = Field(0.0, ge=0, le=1, description="with counts, the least share that an arm gets")
+    minimum_share: float = Field(0.0, ge=0, le=1, description="the least share of a batch that an arm gets")
     repeat: bool | None = Field(None, description="whether a candidate may be tried again")
     planner: Choice | None = Field(None, description="a planner, in place of the one that suits the problem")
     data: Columns = Field(Columns.model_validate({}), description="the history's columns")

@@ -14,6 +14,8 @@ import numpy as np
 import pandas as pd
 
 from metabelief.core.files import replacing
+from metabelief.core.limits import LIMITS
+from metabelief.core.seeds import generator
 from metabelief.logs.encoding import Levels, Number
 from metabelief.logs.layout import Layout
 from metabelief.model.folder import load
@@ -260,20 +262,31 @@ class Campaign:
         if study.planner is not None:
             raise ValueError("a planner chooses single trials; traffic is split without one")
         pulls = batch if study.budget is None else min(batch, max(study.budget - study.spent, 1))
-        split = study.allocate(pulls, minimum_share=minimum_share).rename(self.count)
-        return split.reset_index(), f"Next, split {pulls:,} {self.count}:"
+        split = study.allocate(pulls, minimum_share=minimum_share).rename(self.count or self.reward)
+        return split.reset_index(), f"Next, split {pulls:,} {self.count or 'trials'}:"
 
     def _trials(self, batch: int, minimum_share: float) -> tuple[pd.DataFrame, str]:
+        study, arms = self.study, not self.study.state.options.surrogate.interpolates
+        if arms and study.repeat and study.planner is None and batch > 1:
+            if batch > LIMITS["candidates"]:
+                raise ValueError(f"batch={batch:,} is too many rows to write: give sums, and data.count")
+            split, note = self._split(batch, minimum_share)
+            rows = split.index.repeat(split.pop(split.columns[-1]))
+            # In random order, so that whoever works down the list does not run one arm after another.
+            return split.iloc[generator(study.seed, "order").permutation(rows)].reset_index(drop=True), note
         if minimum_share:
-            raise ValueError("minimum_share is for splitting traffic, which needs data.count")
+            raise ValueError("minimum_share is for splitting traffic between arms, with no planner")
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # the note says so instead
             trials = self.study.ask(batch, context=self._context)
         note = "Next, try:" if len(trials) == batch else f"Only {len(trials)} more can be suggested:"
         return pd.DataFrame([trial.params for trial in trials]), note
 
     def readable(self, batch: pd.DataFrame) -> pd.DataFrame:
-        """`batch` without the columns that are left blank."""
-        return batch.dropna(axis=1, how="all")
+        """`batch` without the columns that are left blank, and with rows that repeat counted."""
+        batch = batch.dropna(axis=1, how="all")
+        if not batch.duplicated().any():
+            return batch
+        return batch.value_counts(dropna=False).rename("rows").reset_index(allow_duplicates=True)
 
     @contextmanager
     def keeping(self, path: Path) -> Iterator[Path | None]:

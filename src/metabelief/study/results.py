@@ -19,6 +19,7 @@ from metabelief.tables.running import own_rows
 from metabelief.tables.table import Table, read_table
 
 _WORDS = {"": np.nan, "pending": np.nan, "failed": np.nan}
+_MANY_BLANKS, _SCATTERED = 100, 10  # blank results, and results that one follows, before blanks are doubted
 _SUCCESSES = "is not a whole number from 0 to the count, as this model's outcomes are successes"
 
 
@@ -159,6 +160,8 @@ def table_results(options: Options, table: Table, columns: Told, latest: float =
     state = np.where(np.isnan(value), PENDING, DONE)
     if np.isnan(value).any():
         state[_cells_where(table, reward, lambda cell: cell.lower() == "failed")] = FAILED
+        if not count and not options.surrogate.interpolates:
+            _refuse_blanks_for_zeros(table, reward, value)
     inputs = options.encoding.read(table)
     for name, unknown in options.undeclared(inputs).items():
         table.refuse(unknown, name, "is not among the candidates: correct it, or add it to them")
@@ -195,6 +198,15 @@ def table_results(options: Options, table: Table, columns: Told, latest: float =
     return Results(
         None, inputs, state, value, counts.astype(np.int64), sds, periods, table.amounts(reward, count)
     )
+
+
+def _refuse_blanks_for_zeros(table: Table, reward: str, value: np.ndarray) -> None:
+    """Exports leave the cell empty for a visitor who bought nothing. Taken as pending, only buyers would count."""
+    blank, done = _cells_where(table, reward, lambda cell: not cell), ~np.isnan(value)
+    scattered = (done[:-1] & blank[1:]).sum() >= max(done.sum() / 2, _SCATTERED)
+    if scattered and blank.sum() >= _MANY_BLANKS and not (value == 0).any():
+        why = "may mean 0, as blanks lie all among the results and none of those is 0: write 0, or else `pending`"
+        table.refuse(blank, reward, why)
 
 
 def _counts(table: Table, count: str, state: np.ndarray, arm: np.ndarray) -> np.ndarray:

@@ -145,7 +145,7 @@ class Table:
         return values
 
     def amounts(self, column: str, count: str | None = None) -> bool:
-        """Whether a column is money: by a currency sign, or beside a `count`, by its name or by cents that that lacks."""
+        """Whether a column is money: by a currency sign, or beside a `count`, by its name or its cents."""
 
         def cents(name: str) -> bool:
             text = as_text(self._cells(name).head(_SAMPLE))
