@@ -195,6 +195,10 @@ def _read(source: str | Path | pd.DataFrame, model: Model, columns: dict[str, An
     known = Layout.of(model)
     if known is None:
         return read_log(source, **{"task": None, "reward": None} | columns)
+    if not model.space.state.absent:
+        raise ValueError(
+            "a log with states or contexts cannot be replayed: give a prior to play the model in"
+        )
     stored = {name: getattr(known, name) for name in _COLUMNS if name != "time"}
     for name in ("action", "direction"):
         if np.ravel(columns.get(name, stored[name])).tolist() != np.ravel(stored[name]).tolist():

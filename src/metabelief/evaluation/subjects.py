@@ -23,7 +23,8 @@ def prior_of(model: Model) -> base.Prior:
             f"this model was trained on {origin['name']}, which is not built in, and opening a model imports "
             "nothing that it names: pass prior=file.py:Class too"
             if model.card.get("data") is None
-            else "this model was trained on a log, which has no prior to draw from: use `plan data.path=…`"
+            else "this model was trained on a log, which has no prior to draw from: give prior=, or to "
+            "replay a log with no states or contexts, `plan data.path=…`"
         )
     return base.prior(origin["name"], **origin["settings"])
 
