@@ -196,6 +196,27 @@ def test_learned_worlds_share_their_noise_between_actions_and_not_between_worlds
     assert noise.std(0).tolist() == pytest.approx([0.5, 0.5], abs=4 * 0.5 / np.sqrt(800))
 
 
+def test_long_rollouts_see_what_the_critic_misses_and_are_followed_only_on_course(monkeypatch):
+    """Only a state past 1.4 pays, which is 14 steps away. This policy heads there at half speed, and its critic is blind."""
+    problem = mb.Problem(horizon=60, rewards=lambda state, action, reached: (reached[:, 0] - 1.4).clip(0))
+    belief, states = Among([0.1], noise=0.0), torch.tensor([[-1.0], [1.0]])
+    networks = ActorCritic.untrained(ControlRules.of(problem, LINE), states, 1, np.random.default_rng(0))
+    networks.control, networks.value = (
+        lambda features: 0.5 + 0 * features[..., :1],
+        lambda features: 0 * features[..., 0],
+    )
+    monkeypatch.setattr(Line, "ends", False)
+    playing, state, pushes = (
+        Prepared(mb.planner("tree_search"), None, networks).start(problem, seed=0),
+        0.0,
+        [],
+    )
+    for step in range(5):
+        pushes.append(playing.act(belief, state=[state], step=step)[0])
+        state += 0.1 * pushes[-1] + 0.5 * (step == 3)
+    assert pushes == pytest.approx([0.5, 1, 1, 1, 0.5])
+
+
 def test_learning_takes_the_most_informative_action():
     belief = Among([np.linspace(-1, 1, 12).tolist()] * 16, noise=0.3)
     playing = agent("auto", horizon=1, objective="learn")

@@ -38,6 +38,7 @@ _COLLAPSED = 0.1  # the effective share below which a filter's particles are dra
 _JITTER = 0.15
 _WIDENINGS = 3.0 ** torch.arange(7)  # the hypotheses for how much wider outcomes are than the decoder says
 _ALARM, _ONE_ROW = 14.0, 4.0  # nats of evidence that widening needs, and the most that one row can give
+_JUDGED_TOGETHER = 8  # rows of a long history: judging each alone costs more than weighing it
 _FORGETTING = 0.97  # of that evidence, at each step of a task that drifts
 _CURVE_BITS = 32
 _RAREST = 4.5  # the score of a parameter past which a task counts as outside the prior
@@ -77,6 +78,7 @@ class LatentBelief(WorldsBelief):
     misfit: Tensor  # [size, widenings, factors] the best code's log-likelihood under each widening
     widening: Tensor  # [size, factors]
     steps: int = 0  # rows absorbed, padding included
+    judged: int = 0  # those of them that `misfit` holds
 
     @classmethod
     def start(cls, network: LatentModel, tasks: int | None) -> Self:
@@ -130,7 +132,7 @@ class LatentBelief(WorldsBelief):
     def absorb(self, history: History) -> Self:
         belief = self
         if history.rows and not self.network.drift:
-            return belief._extended(history)._weighed(history)._refreshed(history)
+            return belief._extended(history)._weighed(history)._refreshed()
         for row in range(history.rows):
             new = history[:, row, None]
             belief = belief._extended(new)._weighed(new)._filtered(new, belief)
@@ -150,11 +152,13 @@ class LatentBelief(WorldsBelief):
         factors = self.particles.factors + self._likelihood(new).factors(self.particles.code)
         return replace(self, particles=replace(self.particles, factors=factors))
 
-    def _refreshed(self, new: History) -> Self:
+    def _refreshed(self) -> Self:
         """Draw afresh where the particles have thinned out, or where the evidence calls for another widening."""
         stale = effective(self.log_weight) < self.healthy / 2
-        belief = self._redrawn(stale, self.network.prior, self.history)
-        misfit = self.misfit + belief._misfit(new)
+        if self.steps > 2 * _SHORT and self.steps < self.judged + _JUDGED_TOGETHER and not stale.any():
+            return self
+        belief = replace(self._redrawn(stale, self.network.prior, self.history), judged=self.steps)
+        misfit = self.misfit + belief._misfit(self.history[:, self.judged :])
         if stale.any():
             misfit[stale] = belief._select(stale, 0)._misfit(self.history[stale])
         belief = belief._widened(misfit)

@@ -67,7 +67,7 @@ class TreeSearch(ValuePlanner):
         bonus: the leaf policy's `scale`.
         taper: shrink the default budget with the root of a step's weight in a discounted score.
         imagined: with simulators, the steps to which the value at the leaves is fitted. There `simulations` is
-            the number of candidate actions, and `depth` is by default 4 once the task is identified, else 1.
+            the number of candidate actions, and `depth` is by default 1, and up to 24 once the task is identified.
     """
 
     simulations: NonNegativeInt | None = None
