@@ -9,6 +9,7 @@ import argparse
 import itertools
 import multiprocessing
 import os
+import re
 import resource
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from pathlib import Path
 
 os.environ |= {"OMP_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
+import gymnasium as gym
 import numpy as np
 import optuna
 import pandas as pd
@@ -30,7 +32,7 @@ from metabelief.core import catalog
 from metabelief.core.seeds import generator
 from metabelief.logs.log import read_log
 
-ARMS = (2, 12, 120)
+ARMS, VISITORS = (2, 12, 120), (1000, 100_000, 1_000_000)
 BANDIT_PLANNERS = ["greedy", "thompson", "value_of_information", "information_directed", "index", "auto"]
 MDP_PLANNERS = ["thompson", "exploration_bonus", "value_of_information", "tree_search", "auto"]
 
@@ -149,6 +151,90 @@ def reading_by_pandas(rows):
     return lambda: pd.read_csv(path).groupby(["task", "action"])["reward"].agg(["sum", "count"])
 
 
+def swinging(steps):
+    """The pendulum's belief after some steps of random play, and one more row."""
+    rows = mb.generate("pendulum", tasks=1, horizon=steps + 1, seed=7)
+    named = ("state", "action", "reward", "next_state")
+    columns = {name: rows.filter(regex=f"^{name}").to_numpy() for name in named}
+    columns["reward"] = columns["reward"][:, 0]
+    belief = mb.load("pendulum").belief().update(**{name: part[:-1] for name, part in columns.items()})
+    return belief, {name: part[-1:] for name, part in columns.items()}
+
+
+def update_latent(steps):
+    belief, row = swinging(steps)
+    belief.predict(state=row["state"], action=row["action"])
+    return lambda: belief.update(**row).predict(state=row["state"], action=row["action"]).next_state.mean
+
+
+def stepping_worlds(worlds):
+    belief, row = swinging(30)
+    return lambda: belief.sample_worlds(worlds, seed=0).step(row["state"], row["action"], seed=0)
+
+
+def simulating(tasks):
+    return partial(mb.generate, "pendulum", tasks=tasks, horizon=100)
+
+
+def stepping_gym(tasks):
+    prior = mb.GymPrior("Pendulum-v1", g=(5, 15), processes=1)
+    return partial(mb.generate, prior, tasks=tasks, horizon=100)
+
+
+def stepping_gym_by_loop(tasks):
+    def loop():
+        for seed in range(tasks):
+            env = gym.make("Pendulum-v1", g=10)
+            env.reset(seed=seed)
+            for action in generator(seed).uniform(-2, 2, (100, 1)):
+                env.step(action)
+
+    return loop
+
+
+def controlling(planner, tasks):
+    return partial(mb.plan, "semicircle", model=mb.load("semicircle"), planner=planner, tasks=tasks)
+
+
+def comparing_paths(tasks):
+    return partial(mb.compare, mb.load("unknown_gain"), tasks=tasks, lengths=[0, 8], horizon=4)
+
+
+def _visitors(rows):
+    rng = generator(3)
+    revenue = (rng.random(rows) < 0.1) * rng.lognormal(3, 1, rows).round(2)
+    return pd.DataFrame({"arm": np.array(list("ABCD"))[rng.integers(4, size=rows)], "revenue": revenue})
+
+
+def amounts(rows):
+    frame = _visitors(rows)
+
+    def call():
+        study = mb.Study(candidates=list("ABCD"))
+        study.tell(frame["arm"], frame["revenue"])
+        return study.summary()
+
+    return call
+
+
+def amounts_by_pandas(rows):
+    frame = _visitors(rows)
+    return lambda: frame.groupby("arm")["revenue"].agg(["mean", "sem"])
+
+
+def _swings(rows):
+    mb.generate("pendulum", tasks=rows // 100, horizon=100).to_csv("log.csv", index=False)
+    return Path("log.csv")
+
+
+def reading_states(rows):
+    return partial(mb.prior_from_logs, _swings(rows))
+
+
+def reading_states_by_pandas(rows):
+    return partial(pd.read_csv, _swings(rows))
+
+
 def features():
     """(feature, what its size counts, sizes, the maker of a call, the baseline's name, and its maker)."""
     yield "generate", "tasks", (10, 1000, 10_000), sampling, "a Python loop", sampling_by_loop
@@ -196,6 +282,23 @@ def features():
         learner_by_margin,
     )
     yield "read a log", "rows", (1000, 300_000, 3_000_000), reading, "pandas, unchecked", reading_by_pandas
+    rows = (1000, 100_000, 1_000_000)
+    yield (
+        "read a log with states",
+        "rows",
+        rows,
+        reading_states,
+        "pandas, unchecked",
+        reading_states_by_pandas,
+    )
+    yield "Study of revenue", "rows", rows, amounts, "pandas, mean and error", amounts_by_pandas
+    yield "generate, pendulum", "tasks", (10, 1000, 10_000), simulating, "", None
+    yield "generate, GymPrior", "tasks", (4, 40, 400), stepping_gym, "a Python loop", stepping_gym_by_loop
+    yield "update and predict, pendulum", "steps", (3, 300, 3000), update_latent, "", None
+    yield "draw and step worlds, pendulum", "worlds", (16, 1000, 10_000), stepping_worlds, "", None
+    for planner in ("thompson", "auto"):
+        yield f"plan {planner}, semicircle", "tasks", (1, 2, 20), partial(controlling, planner), "", None
+    yield "compare, unknown_gain", "tasks", (4, 16, 160), comparing_paths, "", None
 
 
 def commands():
@@ -208,6 +311,10 @@ def commands():
     yield "plan prior=hierarchical_bandit planner=thompson tasks={}", (10, 200, 2000)
     columns = "data.arm=arm data.reward=clicks data.count=views objective=total"
     yield f"suggest model=click_bandit history=arms{{}}.csv {columns} batch=1000 budget=1000000", ARMS
+    yield "suggest history=visitors{}.csv data.arm=arm data.reward=revenue", VISITORS
+    yield "train prior=pendulum steps={}", (1, 50, 500)
+    yield "compare model=unknown_gain tasks={}", (4, 16, 160)
+    yield "plan prior=unknown_gain tasks={}", (2, 20, 200)
 
 
 def _time_call(index, which, size):
@@ -226,6 +333,9 @@ def _time_command(words):
         pd.DataFrame({"arm": range(arms), "clicks": 10 + np.arange(arms) % 7, "views": 900}).to_csv(
             f"arms{arms}.csv", index=False
         )
+    for rows in VISITORS:
+        if f"history=visitors{rows}.csv" in words:
+            _visitors(rows).to_csv(f"visitors{rows}.csv", index=False)
     process = subprocess.Popen([sys.executable, *words], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
     errors = process.stderr.read()
     _, status, usage = os.wait4(process.pid, 0)
@@ -247,7 +357,7 @@ def _cell(future):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", default="", help="run the features whose name holds this")
+    parser.add_argument("--only", default="", help="run the features whose name matches this pattern")
     parser.add_argument("--jobs", type=int, default=1, help="no more than there are idle cores")
     arguments = parser.parse_args()
     # A fresh process each, so that peaks don't carry over.
@@ -256,16 +366,23 @@ def main():
     with ProcessPoolExecutor(arguments.jobs, context, max_tasks_per_child=1) as pool:
         submit, rows = partial(pool.submit, _in_scratch), []
         for index, (name, unit, sizes, _, baseline, other) in enumerate(features()):
-            for size in sizes if arguments.only in name else ():
+            for size in sizes if re.search(arguments.only, name) else ():
                 futures = [submit(_time_call, index, which, size) for which in ((3, 5) if other else (3,))]
                 rows.append((name, f"{size:,} {unit}", baseline, futures))
         floor = submit(_time_command, ["-c", "import torch"])
         for line, size in itertools.chain.from_iterable(
             itertools.product([line], sizes) for line, sizes in commands()
         ):
-            if arguments.only in f"metabelief {line}":
+            if re.search(arguments.only, f"metabelief {line}"):
                 timed = submit(_time_command, ["-m", "metabelief", *line.format(size).split()])
-                rows.append((f"metabelief {line.split()[0]}", size, "import torch", [timed, floor]))
+                rows.append(
+                    (
+                        " ".join(["metabelief", *line.format("").split()[:2]]),
+                        size,
+                        "import torch",
+                        [timed, floor],
+                    )
+                )
         print("| Feature | Size | Ours | Baseline | Its cost | Ours / baseline |\n" + "| --- " * 6 + "|")
         for name, size, baseline, futures in rows:
             if failure := next((future.exception() for future in futures if future.exception()), None):

@@ -1,5 +1,7 @@
 """The examples in the docs run: each page's blocks in order, in an empty folder."""
 
+import inspect
+import operator
 import re
 import runpy
 import shlex
@@ -9,13 +11,16 @@ from pathlib import Path
 
 import pytest
 
+import metabelief as mb
+
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 # A tutorial's commands take minutes, so they run at a token size.
 TOKEN_SIZES = {
-    r"minutes=[\d.]+": "steps=2",
+    r"steps=\d+": "steps=2",
+    "data.time=date": "data.time=date steps=2",
     r"tasks=\d+": "tasks=2",
     "planner=auto": "planner=thompson horizon=2",
 }
@@ -54,3 +59,15 @@ def test_links_lead_somewhere(page):
         re.sub(r"```.*?```|`[^`]*`", "", page.read_text("utf-8"), flags=re.DOTALL),
     )
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_api_page_has_every_public_name_with_its_signature():
+    page = (ROOT / "docs/api.md").read_text("utf-8")
+    listed = "".join(re.findall(r"^```text\n(.*?)^```", page, re.DOTALL | re.MULTILINE))
+    for line in filter(None, listed.replace("\n    ", " ").splitlines()):
+        name = line.split("(")[0]
+        found = operator.attrgetter(name)(mb)
+        arguments = inspect.signature(found.__init__ if inspect.isclass(found) else found).parameters.values()
+        plain = [each.replace(annotation=each.empty) for each in arguments if each.name != "self"]
+        assert line == f"{name}{inspect.Signature(plain)}"
+    assert [name for name in mb.__all__ if not re.search(rf"(`|^){name}\b", page, re.MULTILINE)] == []
