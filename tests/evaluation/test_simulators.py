@@ -9,10 +9,12 @@ import torch
 from scipy import special, stats
 
 import metabelief as mb
+from metabelief.beliefs.particles.belief import ParticleBelief
 from metabelief.evaluation.compare_report import curves
 from metabelief.evaluation.measures import crps, measure
 from metabelief.evaluation.play import played_histories
 from metabelief.evaluation.questions.base import Questions
+from metabelief.priors.worlds import PriorWorlds
 
 
 @dataclass
@@ -140,3 +142,17 @@ def test_a_gymnasium_family_that_ends_early_is_compared_and_played():
     assert "an ensemble fitted to the one task" in result.report.verdict
     fans = result.report.sections[0]["figure"]()
     assert [axes.get_ylabel().split()[0] for axes in fans.axes] == ["learned", "ensemble"]
+
+
+def test_a_reference_with_no_density_puts_bayes_near_zero_and_not_below():
+    prior, rng = mb.prior("unknown_gain"), np.random.default_rng(0)
+    asked = Questions(prior, 48, "mixed", 2, rng)
+    asked.advance(2)
+    particles = ParticleBelief.over(PriorWorlds.of(prior, prior.sample_tasks(2048, rng)), 48)
+    assert asked.inform(particles).predict(state=[0.0], action=[1.0]).next_state.estimated
+    for noise, least, most in (
+        (0.5, 0, 0.02),
+        (1.0, 0.15, 0.35),
+    ):  # at most 0.32, where the gain is known
+        exact = mb.prior("unknown_gain", noise=noise).exact_belief(tasks=48)
+        assert least < asked.divergences(asked.inform(particles), asked.inform(exact))["kl"].mean() < most

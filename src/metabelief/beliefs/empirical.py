@@ -27,6 +27,7 @@ class EmpiricalVector(Distribution):
 
     def __init__(self, draws: Tensor, weight: Tensor, exact: LogProb | None = None) -> None:
         self.draws, self.weight, self._exact = draws, weight, exact
+        self.estimated = exact is None
         self._coordinates = Finite(draws.mT, weight[..., None, :])
         super().__init__(weight.shape[:-1], draws.shape[-1:], validate_args=False)
 
@@ -71,6 +72,13 @@ class Empirical(Finite):
         self._vector = EmpiricalVector(
             draws[..., None], weight, exact and (lambda value: exact(value[..., 0]))
         )
+        self.estimated = exact is None
 
     def log_prob(self, value: Any) -> Tensor:
         return self._vector.log_prob(torch.as_tensor(value, dtype=torch.float64)[..., None])
+
+
+def from_draws(draws: Tensor, shape: tuple[int, ...]) -> Distribution:
+    """The distribution of [*batch, draws, *shape] outcomes that weigh the same."""
+    even = torch.zeros(draws.shape[: draws.ndim - len(shape)], dtype=torch.float64).softmax(-1)
+    return (EmpiricalVector if shape else Empirical)(draws.double(), even)

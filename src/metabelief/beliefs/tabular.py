@@ -40,6 +40,7 @@ class TabularBelief(Belief):
     """A belief over finite inputs. `forecast`, `mixture` and `statistics` always keep the leading task axis."""
 
     space: Tabular
+    imagines_worlds = False  # whether a world costs a run of imagined outcomes, and not one draw
 
     @property
     @abstractmethod

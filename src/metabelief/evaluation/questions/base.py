@@ -1,5 +1,6 @@
 """Questions that any prior can set: it is only reset, stepped and drifted. Subclasses ask sharper ones."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, Independent
 
-from metabelief.beliefs.base import Belief
-from metabelief.beliefs.empirical import EmpiricalVector
+from metabelief.beliefs.base import Belief, Prediction
+from metabelief.beliefs.empirical import EmpiricalVector, from_draws
 from metabelief.core.history import History
 from metabelief.core.seeds import generator
 from metabelief.evaluation.environments.base import random_play
@@ -19,6 +20,7 @@ JOINT_STEPS = 8
 FUTURES = 39  # the truth's rank among these is uniform on 40 places, of which 36 are the middle 90%
 PATH_STEPS = 20
 _KL_DRAWS = 4  # of the reference's predictive, at each input of the path
+_DENSITY_DRAWS = 512  # behind a kernel density estimate
 
 
 class Defaults(NamedTuple):
@@ -86,7 +88,13 @@ class Questions:
         inputs, rng = (self.path.state, self.path.action), generator(self._seed, "kl")
         draws = [vars(reference.imagine(*inputs, rng)) for _ in range(_KL_DRAWS)]
         outcomes = {name: torch.stack([drawn[name] for drawn in draws]) for name in draws[0]}
-        truth, ours = (self._log_prob(side._predict(*inputs), outcomes) for side in (reference, belief))
+        said = [side._predict(*inputs) for side in (reference, belief)]
+        # A kernel density estimate scores below the density itself, so if the reference has one, both sides do.
+        if parts := [name for name, part in vars(said[0]).items() if getattr(part, "estimated", False)]:
+            said = [
+                self._estimated(*side, parts, rng) for side in zip((reference, belief), said, strict=True)
+            ]
+        truth, ours = (self._log_prob(prediction, outcomes) for prediction in said)
         return {"kl": (truth - ours).mean((0, 2))}
 
     def moments(self, belief: Belief) -> tuple[Tensor, Tensor] | None:
@@ -123,6 +131,15 @@ class Questions:
     def martingale_drift(self, belief: Belief) -> Tensor | None:
         """The RMS change in the predictive mean that the belief itself expects from one more observation."""
         return None
+
+    def _estimated(
+        self, belief: Belief, said: Prediction, parts: list[str], rng: np.random.Generator
+    ) -> Prediction:
+        """`said` along the path, with these `parts` known only through draws."""
+        inputs = self.path[:, torch.arange(self.path.rows).repeat_interleave(_DENSITY_DRAWS)]
+        drawn = belief.imagine(inputs.state, inputs.action, rng)
+        draws = {name: getattr(drawn, name).unflatten(1, (-1, _DENSITY_DRAWS)) for name in parts}
+        return replace(said, **{name: from_draws(each, each.shape[3:]) for name, each in draws.items()})
 
     def _numbers(self, rows: History) -> Tensor:
         """After an ending, the state stays and nothing is earned."""

@@ -30,6 +30,7 @@ _ENTRIES, _TOGETHER = 10_000_000, 128  # the most numbers in a table, and tasks,
 _COSTLY_TASKS = 32  # of those, for questions that fork a belief or imagine many worlds
 _FRESH, _LONG_RUN = 32, 100_000  # outcomes that are scored, and of each input that stand for its mean
 _WORLDS = 1000
+_IMAGINING_TASKS, _IMAGINED_WORLDS = 6, 200  # for those questions, where a belief imagines its worlds
 _KL_NODES, _DRIFT_NODES = 61, 31  # that stand for a real reward
 
 
@@ -42,6 +43,7 @@ class FiniteQuestions(Questions):
         self, prior: Prior, size: int, behaviour: str, longest: int, rng: np.random.Generator
     ) -> None:
         super().__init__(prior, size, behaviour, longest, rng)
+        self._imagined = False  # whether any belief imagines its worlds
         self._sampler = sampler = Sampler(prior, size, rng)
         self._behaviours, self._drifts = (
             Behaviours(behaviour, size, self.space.inputs, rng),
@@ -96,6 +98,7 @@ class FiniteQuestions(Questions):
         )
 
     def inform(self, blank: Any) -> Belief:
+        self._imagined |= blank.imagines_worlds
         return blank.add(self._statistics) if self._length > self.seen.rows else blank.absorb(self.seen)
 
     def baselines(self) -> dict[str, Belief]:
@@ -129,19 +132,22 @@ class FiniteQuestions(Questions):
         pair = self._probe(reference), self._probe(belief)
         return {"kl": kl(*pair)} | ({"kl_next_state": kl_transitions(*pair)} if self.space.states > 1 else {})
 
-    def moments(self, belief: Belief) -> tuple[Tensor, Tensor]:
-        return self._probe(belief).moments
+    def moments(self, belief: Any) -> tuple[Tensor, Tensor]:
+        return Probe(
+            belief[:_IMAGINING_TASKS] if self._imagined else belief, torch.from_numpy(self._rows)
+        ).moments
 
     def draw_means(self, belief: Belief) -> Tensor | None:
         if self.space.states > 1 or self.space.actions == 1:
             return None
-        return belief[:_COSTLY_TASKS].sample_worlds(_WORLDS, seed=self.rng).mean_reward[:, :, 0, self._rows]
+        tasks, worlds = (_IMAGINING_TASKS, _IMAGINED_WORLDS) if self._imagined else (_COSTLY_TASKS, _WORLDS)
+        return belief[:tasks].sample_worlds(worlds, seed=self.rng).mean_reward[:, :, 0, self._rows]
 
-    def futures(self, belief: Belief) -> tuple[Tensor, Tensor] | None:
+    def futures(self, belief: Any) -> tuple[Tensor, Tensor] | None:
         """The total of a long run of each input's outcomes."""
         if self._drifts:
             return None
-        belief = belief if isinstance(belief, PooledBelief) else belief[:_COSTLY_TASKS]
+        belief = belief[:_COSTLY_TASKS] if belief.imagines_worlds else belief
         future, values = self._future[: belief.size], valuation(self.space)
         count = future.count[:, None].expand(-1, FUTURES, -1).long().numpy()
         imagined = draw_block(belief.sample_worlds(FUTURES, seed=self.rng), count, self.rng)

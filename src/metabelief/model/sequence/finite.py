@@ -70,6 +70,8 @@ class FiniteSequenceBelief(TabularBelief):
     seen: Statistics
     sequence: Tensor  # [size, 4 × steps] what has been read, in order
 
+    imagines_worlds = True
+
     @classmethod
     def start(cls, space: Tabular, tasks: int | None, memory: Memory, context: float, imagined: int) -> Self:
         size = batch_size(tasks)
