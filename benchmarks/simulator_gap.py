@@ -118,15 +118,17 @@ if __name__ == "__main__":
     parser.add_argument("models", nargs="+", help="shipped names or folders")
     parser.add_argument("--tasks", type=int, default=128)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--longest", type=int, default=LENGTHS[-1], help="history")
     parser.add_argument("--planner", help="that makes the histories; by default, random play")
     parser.add_argument("--ablate", action="store_true", help="also with the transformer switched off")
     options = parser.parse_args()
-    print(f"| Prior | Belief | Measure | {' | '.join(map(str, LENGTHS))} | Mean | CPU s a task |")
+    lengths = [length for length in LENGTHS if length <= options.longest]
+    print(f"| Prior | Belief | Measure | {' | '.join(map(str, lengths))} | Mean | CPU s a task |")
     for source in options.models:
         model = mb.load(source)
         prior = mb.prior(model.card["prior"]["name"], **model.card["prior"]["settings"])
         beliefs = {"latent": lambda tasks, model=model: model.belief(tasks=tasks)}
         if options.ablate:
             beliefs["no transformer"] = without_transformer(model)
-        rows = paths(prior, options.tasks, LENGTHS[-1] + QUERIES, options.seed, options.planner)
-        report(prior.name, *gaps_by_length(prior, beliefs, rows))
+        rows = paths(prior, options.tasks, lengths[-1] + QUERIES, options.seed, options.planner)
+        report(prior.name, *gaps_by_length(prior, beliefs, rows, lengths))
