@@ -1,8 +1,7 @@
 """The decoder: p(next state, reward, ending | state, action, code), by the chain rule. It is plain regression."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,13 +10,11 @@ from torch import Tensor, nn
 from torch.distributions import Categorical, Distribution
 
 from metabelief.beliefs.base import Prediction
-from metabelief.beliefs.simulators import Simulators
 from metabelief.core.history import History, Step
 from metabelief.core.outcomes.base import Head
 from metabelief.core.outcomes.distributions import Finite
 from metabelief.core.outcomes.units import Standardiser, squashed
 from metabelief.core.parts import Part
-from metabelief.core.seeds import CommonNumbers
 from metabelief.core.space import Space
 
 _SURPRISE = 20.0  # nats below the usual, past which a log-probability falls only as a logarithm
@@ -238,9 +235,16 @@ class Decoder(nn.Module):
         action: Tensor,
         rng: np.random.Generator,
         widening: Tensor | None = None,
+        noise: Tensor | None = None,
     ) -> Step:
-        values = self.chain(code, state, action, lambda _, head, outcome: head.draw(outcome, rng), widening)
-        return self._step(values, state)
+        """`noise`, [..., factors], fixes the standard normal numbers of a next state wherever it is not NaN."""
+
+        def visit(name: str, head: Head, outcome: Distribution) -> Tensor:
+            if noise is None or name != self._moves:
+                return head.draw(outcome, rng)
+            return head.draw_given(outcome, rng, noise[..., self.places[name]])
+
+        return self._step(self.chain(code, state, action, visit, widening), state)
 
     def mean(self, code: Tensor, state: Tensor, action: Tensor) -> Step:
         """Each part's mean given the means before it; of an id, the likeliest."""
@@ -309,70 +313,6 @@ class Decoder(nn.Module):
         if part.shape and self.space.next_state:
             next_state = next_state.clamp(*map(torch.from_numpy, part.bounds))  # type: ignore[attr-defined]
         return Step(values.get("reward", zero).double(), next_state, values.get("terminated", zero))
-
-
-@dataclass(frozen=True, eq=False)
-class DecodedWorlds(Simulators):
-    """Worlds that are codes. `starts` holds states that episodes began in, and then states that they reached."""
-
-    decoder: Decoder
-    codes: Tensor  # [*shape, code_size]
-    starts: Tensor  # [2, samples, *state]
-    widening: Tensor | None = None  # [*shape, factors]
-    power: Tensor | None = None  # [factors] the temper on the likelihood
-
-    @property
-    def space(self) -> Space:  # type: ignore[override]
-        return self.decoder.space
-
-    @property
-    def code(self) -> Tensor:
-        return self.codes
-
-    @property
-    def ends(self) -> bool:
-        return bool(self.decoder.ends)
-
-    def __getitem__(self, index: Any) -> Self:
-        return replace(
-            self, codes=self.codes[index], widening=None if self.widening is None else self.widening[index]
-        )
-
-    def draw(self, state: Tensor, action: Tensor, rng: np.random.Generator) -> Step:
-        return self.decoder.draw(self.codes[..., None, :], state, action, rng, self._widening)
-
-    def draw_common(self, state: Tensor, action: Tensor, rng: np.random.Generator) -> Step:
-        return self.draw(state, action, CommonNumbers(rng.bit_generator))
-
-    def mean(self, state: Tensor, action: Tensor) -> Step:
-        return self.decoder.mean(self.codes[..., None, :], state, action)
-
-    def log_prob(self, state: Tensor, action: Tensor, outcome: Step) -> Tensor:
-        reward, next_state, terminated = outcome
-        queries = torch.broadcast_shapes(
-            reward.shape, action.shape[: action.ndim - len(self.space.action.shape)]
-        )
-        rows = History(state, action, reward, next_state, torch.ones(()).expand(queries), terminated.double())
-        power = torch.ones_like(self.decoder.usual) if self.power is None else self.power
-        skip = [name for name, place in self.decoder.places.items() if not power[place].any()]
-        return (
-            self.decoder.log_factors(self.codes[..., None, :], rows, self._widening, skip) @ power
-        ).double()
-
-    def uncovered(self, state: Tensor, action: Tensor) -> Tensor | None:
-        odds = self.decoder.uncovered(state, action)
-        # Below even odds there is no penalty at all, so that the classifier's doubt costs nothing within the data.
-        return None if odds is None else odds.tanh().clamp(min=0)
-
-    def reset(self, rng: np.random.Generator) -> Tensor:
-        return self.starts[0, torch.as_tensor(rng.integers(self.starts.shape[1], size=self.shape))]
-
-    def sample_states(self, rng: np.random.Generator) -> Tensor:
-        return self.starts[1, torch.as_tensor(rng.integers(self.starts.shape[1], size=self.shape))]
-
-    @property
-    def _widening(self) -> Tensor | None:
-        return None if self.widening is None else self.widening[..., None, :]
 
 
 def _width(part: Part) -> int:

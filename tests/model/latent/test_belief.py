@@ -89,6 +89,13 @@ def test_a_mass_outside_the_prior_is_noticed_and_predictions_stay_honest(mass, o
     assert outside or errors.median() < 0.005
 
 
+def test_a_world_outside_the_prior_errs_the_same_way_at_every_step():
+    rows = played(mb.prior("pendulum", mass=(2, 2), length=(0.7, 1)), 1, 16)[0]
+    worlds = mb.load("pendulum").belief().update(**vars(rows)).sample_worlds(200, seed=0)
+    first, second = (worlds.step([0, 1, 0], [0], seed=seed).next_state[:, 2] for seed in (1, 2))
+    assert (first - second).abs().median() < 0.1 * (first - first.median()).abs().median()
+
+
 def test_a_long_history_keeps_few_particles_and_a_sharp_posterior():
     prior = mb.prior("unknown_gain")
     rows = played(prior, 1, 300)

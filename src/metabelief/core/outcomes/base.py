@@ -81,6 +81,10 @@ class Head(nn.Module):
     def draw(self, distribution: Distribution, rng: np.random.Generator) -> Tensor:
         return self.kind.draw(distribution, rng)
 
+    def draw_given(self, distribution: Any, rng: np.random.Generator, noise: Tensor) -> Tensor:
+        """A draw whose standard normal numbers, if it has any, are `noise` wherever that is not NaN."""
+        return self.draw(distribution, rng)
+
     def encode(self, values: Tensor, origin: Tensor | None = None) -> Tensor:
         """[..., width]"""
         return self.kind.encode(values, self.centre + self._offset(origin), self.scale)

@@ -129,9 +129,15 @@ class RealHead(Head):
     def draw(self, distribution: Distribution, rng: np.random.Generator) -> Tensor:
         if not isinstance(distribution, RealMixture):
             return super().draw(distribution, rng)
+        return self.draw_given(distribution, rng, None)
+
+    def draw_given(self, distribution: RealMixture, rng: np.random.Generator, noise: Tensor | None) -> Tensor:
         shape = distribution.loc.shape[:-1]
         uniform, normal = rng.random(shape, np.float32), rng.standard_normal(shape, np.float32)
-        return distribution.quantile(torch.from_numpy(uniform), torch.from_numpy(normal))
+        fresh = torch.from_numpy(normal)
+        return distribution.quantile(
+            torch.from_numpy(uniform), fresh if noise is None else fresh.where(noise.isnan(), noise)
+        )
 
 
 class _Predicted(RealMixture):

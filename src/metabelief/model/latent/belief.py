@@ -21,7 +21,7 @@ from metabelief.core.limits import check_limit
 from metabelief.core.once import once
 from metabelief.core.seeds import generator
 from metabelief.core.space import Space
-from metabelief.model.decoder import DecodedWorlds, Decoder
+from metabelief.model.decoder import Decoder
 from metabelief.model.format import fingerprint
 from metabelief.model.latent.codes import Codes
 from metabelief.model.latent.drift import Autoregression, Drift
@@ -29,6 +29,7 @@ from metabelief.model.latent.inference import Likelihood, Particles, effective, 
 from metabelief.model.latent.normals import Normals
 from metabelief.model.latent.proposer import WINDOW, Proposer
 from metabelief.model.latent.temper import Temper
+from metabelief.model.worlds import DecodedWorlds
 
 _SHORT = 16  # past this many rows the particles are halved, and again past twice as many
 _TOGETHER = 16  # tasks that are refreshed at a time
@@ -40,7 +41,7 @@ _WIDENINGS = 3.0 ** torch.arange(7)  # the hypotheses for how much wider outcome
 _ALARM, _ONE_ROW = 14.0, 4.0  # nats of evidence that widening needs, and the most that one row can give
 _JUDGED_TOGETHER = 8  # rows of a long history: judging each alone costs more than weighing it
 _FORGETTING = 0.97  # of that evidence, at each step of a task that drifts
-_CURVE_BITS = 32
+_CURVE_BITS, _DIGITS = 32, 1e7
 _RAREST = 4.5  # the score of a parameter past which a task counts as outside the prior
 # Worlds are thinned to keep a call to this many predictions, but to no fewer.
 _PREDICTIONS, _FEWEST = 2**19, 64
@@ -304,10 +305,15 @@ class LatentBelief(WorldsBelief):
 
     def _worlds(self, code: Tensor) -> DecodedWorlds:
         network, wide = self.network, self._wide
-        widening = None if wide is None else wide[:, None].expand(-1, code.shape[1], -1)
-        return DecodedWorlds(
-            network.decoder, network.codes(code).detach(), network.starts, widening, network.temper.power
+        worlds = DecodedWorlds(
+            network.decoder, network.codes(code).detach(), network.starts, power=network.temper.power
         )
+        if wide is None:
+            return worlds
+        # The last digits of a code are as good as random, and stay with its world.
+        digits = (code[..., :1].double() * _DIGITS * torch.arange(2, network.factors + 2).log()) % 1
+        bias = torch.special.ndtri(digits.clamp(1e-4, 1 - 1e-4)).float().where(wide[:, None] > 1, torch.nan)
+        return replace(worlds, widening=wide[:, None].expand_as(bias), bias=bias)
 
     def _for_rollout(self, rng: np.random.Generator) -> Belief:
         one = replace(self.particles[:, :1], code=self.codes_at(torch.from_numpy(rng.random((self.size, 1)))))

@@ -14,7 +14,8 @@ from metabelief.core.limits import check_limit
 from metabelief.core.once import once
 from metabelief.core.seeds import Seed, generator
 from metabelief.core.space import Space
-from metabelief.model.decoder import DecodedWorlds, Decoder
+from metabelief.model.decoder import Decoder
+from metabelief.model.worlds import DecodedWorlds
 
 _CHAINED = 16  # draws of the earlier parts of an outcome, over which a later part's marginal is taken
 _ROWS = 2**15  # that one forward pass reads
