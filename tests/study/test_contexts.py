@@ -1,10 +1,15 @@
 """A study with a model from a log with contexts chooses for today's."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from gymnasium.spaces import Box
 
 import metabelief as mb
+from metabelief.study.surrogates.contextual import ContextualSurrogate
 
 
 def sales(shops, rng):
@@ -56,3 +61,18 @@ def test_a_missing_or_unknown_context_is_refused(model):
     for context, message in [(None, "give today's context"), ({"wind": 1}, "lacks 'sky'"), ("snow", "snow")]:
         with pytest.raises(ValueError, match=message):
             mb.Study(model=model).ask(context=context)
+
+
+def test_a_price_beyond_the_log_is_never_chosen_even_in_a_strange_context():
+    """The simulator here is a stand-in whose classifier covers everything, and whose dearest price pays most."""
+    worlds = SimpleNamespace(
+        uncovered=lambda context, _: torch.zeros(len(context)),
+        mean=lambda _, action: SimpleNamespace(reward=action.T.expand(4, -1)),
+    )
+    surrogate = ContextualSurrogate.__new__(ContextualSurrogate)
+    surrogate.model = SimpleNamespace(space=mb.Space(context=Box(0, 30, (1,)), action=Box(2, 4, (1,))))
+    belief = SimpleNamespace(sample_worlds=lambda *_, **__: worlds)
+    for heat, covered in ((20.0, [True, False]), (200.0, [False, False])):
+        means = surrogate.means(belief, np.array([[heat, 3], [heat, 50]]), None)
+        assert means.covered.tolist() == covered
+        assert means.eligible.tolist() == [True, False]

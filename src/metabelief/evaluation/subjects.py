@@ -36,7 +36,8 @@ def check_fits(belief: Belief, prior: base.Prior, name: str = "the belief") -> N
             f"{name} is for {belief.space.described}, but {prior.name} is {prior.space.described}"
         )
     served, wanted = belief.space.to_json(), with_shape(prior, belief.space.reward).space.to_json()
-    if belief.space.action.logged:  # a log shows neither the true bounds nor which rewards are known
+    # A log shows neither the true bounds nor which rewards are known.
+    if belief.space.action.logged or prior.space.action.logged:
         served, wanted = _outline(belief.space), _outline(prior.space)
     differing = [key for key in wanted if key not in _FREEDOMS and wanted[key] != served[key]]
     if differing:

@@ -52,14 +52,11 @@ def today(state: State, context: Any) -> State | None:
 
 def summary(view: State, level: float, rng: np.random.Generator) -> pd.DataFrame:
     """The statistics of today's candidates. Past trials had other contexts, so they are not counted by row."""
-    covered = cast(DrawnMeans, view.fit.means(view.actions, rng)).covered
-    vars(view)["broken"] = ~covered & covered.any()  # so that they cannot be the best
-    return (
-        estimates.summary(view, level, rng)
-        .loc[:, "mean":]
-        .assign(covered=covered)
-        .iloc[:, [5, 0, 1, 2, 3, 4]]
-    )
+    means = cast(DrawnMeans, view.fit.means(view.actions, rng))
+    vars(view)["broken"] = ~means.eligible  # so that they cannot be the best
+    statistics = estimates.summary(view, level, rng).loc[:, "mean":]
+    statistics.insert(0, "covered", means.covered)
+    return statistics
 
 
 @dataclass(frozen=True)
@@ -100,8 +97,7 @@ class ContextualRequest(Request):
         """Places among the candidates, and [worlds, places] draws of their mean gains."""
         places = np.flatnonzero(self.open[self.state.options.offered])
         means = self._surrogate.means(self.state.fit.belief, self.today.actions[places], self.rng)
-        kept = means.covered | ~means.covered.any()
-        return places[kept], means.worlds[:, kept]
+        return places[means.eligible], means.worlds[:, means.eligible]
 
     def _planned(self, places: np.ndarray) -> int:
         """Which of these is nearest to the action that the study's planner takes."""

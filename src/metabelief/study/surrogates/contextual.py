@@ -23,16 +23,31 @@ _AT_ONCE = 128  # rows that are decoded in every world at a time
 class DrawnMeans:
     worlds: np.ndarray  # [worlds, actions]
     covered: np.ndarray  # [actions] flags on those that the log supports
+    in_range: np.ndarray  # [actions] and on those within the logged range of actions, whatever the context
     contenders: int = 2**31
 
     def __post_init__(self) -> None:
         self.mean = self.worlds.mean(0)
+
+    @property
+    def eligible(self) -> np.ndarray:
+        """[actions] flags on those to choose from: the covered, or failing any those in range, or else all."""
+        support = self.covered.astype(int) + self.in_range
+        return support == support.max()
 
     def quantiles(self, chances: np.ndarray) -> np.ndarray:
         return np.quantile(self.worlds, chances, axis=0)
 
     def draws(self, places: np.ndarray) -> np.ndarray:
         return self.worlds[:, places]
+
+
+def _within(part: Any, values: Tensor) -> np.ndarray:
+    """[rows] the coverage classifier was trained only within these bounds."""
+    if not part.shape:
+        return np.ones(len(values), bool)
+    low, high = part.bounds
+    return ((values.numpy() >= low) & (values.numpy() <= high)).all(-1)
 
 
 class ContextualSurrogate(Surrogate):
@@ -56,9 +71,11 @@ class ContextualSurrogate(Surrogate):
     def means(self, belief: Any, actions: np.ndarray, rng: np.random.Generator) -> DrawnMeans:
         worlds, (context, action) = belief.sample_worlds(_WORLDS, seed=rng), self.inputs(actions)
         parts = zip(context.split(_AT_ONCE), action.split(_AT_ONCE), strict=True)
-        uncovered = worlds.uncovered(context, action)
-        covered = np.ones(len(actions), bool) if uncovered is None else uncovered.numpy() == 0
-        return DrawnMeans(torch.cat([worlds.mean(*part).reward for part in parts], -1).numpy(), covered)
+        space = self.model.space
+        in_range = _within(space.action, action)
+        covered = in_range & _within(space.state, context) & (worlds.uncovered(context, action).numpy() == 0)
+        drawn = torch.cat([worlds.mean(*part).reward for part in parts], -1).numpy()
+        return DrawnMeans(drawn, covered, in_range)
 
     def moments(self, belief: Any, actions: np.ndarray) -> ArmMoments:
         worlds, (context, action) = (
