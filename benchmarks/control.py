@@ -13,7 +13,7 @@ from metabelief.cli.output import show
 from metabelief.evaluation.standard_errors import mean_se
 from metabelief.priors.base import take
 
-TASKS = {"unknown_gain": 128, "signpost": 16, "semicircle": 32, "pendulum": 48, "machine_wear": 16}
+TASKS = {"unknown_gain": 128, "signpost": 16, "semicircle": 32, "pendulum": 96, "machine_wear": 16}
 
 
 class Runs(NamedTuple):

@@ -15,8 +15,8 @@ from metabelief.cli.output import show
 from metabelief.evaluation.standard_errors import mean_se
 
 PRIOR = mb.prior("pendulum")
-# (samples, steps, noise variance, temperature)
-SETTINGS = [(100, 15, 10, 1), (100, 30, 4, 1), (300, 30, 4, 1), (300, 45, 4, 1), (1000, 60, 4, 1)]
+# (samples, steps, noise variance, temperature): the best at each size, on other tasks
+SETTINGS = [(200, 22, 4, 0.1), (1000, 26, 2, 0.1), (3000, 26, 2, 0.1)]
 
 
 def mppi(task: np.ndarray, samples: int, steps: int, variance: float, temperature: float):
@@ -71,7 +71,7 @@ def episode(decide, task: np.ndarray, state: np.ndarray) -> tuple[float, list[fl
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", type=int, default=16)
+    parser.add_argument("--tasks", type=int, default=12)
     parser.add_argument("--seed", type=int, default=200)
     given = parser.parse_args()
     torch.set_num_threads(1)
