@@ -22,6 +22,7 @@ from metabelief.core.outcomes.families import Conjugate
 _GROUPS, _MEMBERS = 32, 16
 _NEIGHBOURS = 3  # a process's mean varies as much as it differs from those of its nearest neighbours
 _LEAST_CONCENTRATION = 0.3
+_MOST_SHARE = 0.25  # of the pulls behind a process, or chance in its histogram would decide its weight
 
 
 class AmountHead(ConjugateHead):
@@ -57,7 +58,7 @@ class AmountHead(ConjugateHead):
         concentration = (
             (noise / gap.gather(1, nearest).mean(-1))
             .clamp(_LEAST_CONCENTRATION, self.most_concentration)
-            .minimum(pulls)
+            .minimum(pulls * _MOST_SHARE)
         )
         processes = seen * (concentration / pulls)[:, None]
         processes[:, MEAN] = mean
