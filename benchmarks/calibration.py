@@ -48,7 +48,7 @@ DESIGNED = {  # near members of the shipped models' priors
     "successes at 30%": stats.bernoulli(0.3),
     "successes at 1%": stats.bernoulli(0.01),
 }
-OTHERS = {  # in no prior, and not looked at while the models were designed
+OTHERS = {  # in no prior; only the three prices were looked at while the models were designed
     "negative binomial counts": stats.nbinom(0.7, 0.1),
     "two humps": Mixed(stats.norm(20, 2), stats.norm(70, 8), 0.3),
     "Weibull, shape 0.6": stats.weibull_min(0.6),
