@@ -163,10 +163,14 @@ def control(name, out, tuning, tasks, reference, imagined):
     print(f"The controller earns {table.groupby('task').reward.sum().mean():.1f}")
     model, returns = trained(out, table), {}
     ours = mb.planner("tree_search", imagined=imagined) if imagined else "auto"
-    players = {"logs": (model, ours), "simulator": (reference or name, "auto"), "random": (model, "random")}
-    for player, (source, planner) in players.items():
+    players = {
+        "logs": {"model": model, "planner": ours},
+        "simulator": {"model": reference or name},
+        "random": {"belief": "particles", "particles": 64, "planner": "random"},
+    }
+    for player, settings in players.items():
         began = time.process_time()
-        result = mb.plan(name, model=source, planner=planner, tasks=tasks, seed=10 + tuning)
+        result = mb.plan(name, tasks=tasks, seed=10 + tuning, **settings)
         returns[player] = result.tables["tasks.csv"]["return"].to_numpy()
         show(f"{player} ({time.process_time() - began:.0f} CPU seconds)", returns[player])
     ours, theirs = (returns[player] - returns["random"] for player in ("logs", "simulator"))

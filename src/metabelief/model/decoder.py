@@ -69,6 +69,7 @@ class Decoder(nn.Module):
     trend: Tensor  # [inputs + 1, (code + 1) × coordinates] a next state's change, bilinear in input and code
     usual: Tensor  # [factors] log-probabilities before training, which carry the outcomes' units
     ends: Tensor  # whether any episode was seen to end
+    rewards: Tensor  # with `coverage`, the lowest and the highest in the data
 
     def __init__(
         self,
@@ -96,6 +97,8 @@ class Decoder(nn.Module):
             else None
         )
         self.coverage = GatedNetwork(reads, 1, 1, width=32, depth=1) if coverage else None
+        if coverage:
+            self.register_buffer("rewards", torch.tensor([-torch.inf, torch.inf], dtype=torch.float64))
         for name in self.heads:
             head: Head = self.heads[name]  # type: ignore[assignment]
             self.networks[name] = GatedNetwork(waves + reads, code_size, head.outputs, width, depth)
@@ -312,7 +315,10 @@ class Decoder(nn.Module):
         next_state = values["next_state"] if self.space.next_state else state.expand(*leading, *part.shape)
         if part.shape and self.space.next_state:
             next_state = next_state.clamp(*map(torch.from_numpy, part.bounds))  # type: ignore[attr-defined]
-        return Step(values.get("reward", zero).double(), next_state, values.get("terminated", zero))
+        reward = values.get("reward", zero).double()
+        if self.coverage is not None:  # a path that strays from the data must not earn what no row did
+            reward = reward.clamp(*self.rewards)
+        return Step(reward, next_state, values.get("terminated", zero))
 
 
 def _width(part: Part) -> int:

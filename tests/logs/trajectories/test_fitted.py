@@ -7,6 +7,7 @@ import torch
 
 import metabelief as mb
 from metabelief.core.outcomes.skewed import Skewed
+from metabelief.histories.table import generate
 from metabelief.logs.trajectories import fit
 from metabelief.logs.trajectories.codes import TaskCodes
 from metabelief.logs.trajectories.linear import LinearMixedModel
@@ -62,6 +63,15 @@ def test_tasks_whose_level_wanders_are_found_to_drift(monkeypatch):
     level = np.sin(day / 8 + rng.uniform(0, 6, 20)[shop])
     log = pd.DataFrame({"task": shop, "context": rng.random(1200), "action": rng.integers(2, size=1200)})
     assert mb.prior_from_logs(log.assign(reward=rng.normal(level, 0.1))).overrides("drift")
+
+
+def test_an_imagined_path_that_runs_away_earns_only_what_the_log_did():
+    prior = mb.prior_from_logs(generate("pendulum", tasks=6, horizon=10))
+    decoder, rng = fit.new_decoder(prior.log, np.random.default_rng(0)), np.random.default_rng(0)
+    decoder.networks["reward"].write.bias.data.fill_(30)
+    rows = prior.log.rows
+    imagined = decoder.draw(torch.zeros(60, decoder.code_size), rows.state, rows.action, rng).reward
+    assert rows.reward.min() <= imagined.min() <= imagined.max() <= rows.reward.max()
 
 
 class Levers(mb.Prior):

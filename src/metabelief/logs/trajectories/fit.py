@@ -54,6 +54,7 @@ def new_decoder(log: Trajectories, rng: np.random.Generator) -> Decoder:
     decoder = Decoder(space, FIXED + DRIFTING, frequencies=frequencies, coverage=True)
     decoder.fit(log.rows[torch.from_numpy(rng.permutation(len(log.first))[:_UNITS])])
     decoder.ends |= log.rows.terminated.any()
+    decoder.rewards.copy_(torch.stack(log.rows.reward.aminmax()))
     return decoder
 
 
