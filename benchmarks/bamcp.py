@@ -37,6 +37,11 @@ def peer(binary: Path, name: str, steps: int, seed: int) -> tuple[float, float]:
     return total, (after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime) / steps
 
 
+def seconds_a_step(metrics: dict) -> float:
+    """With any offline work, as BAMCP has none."""
+    return metrics["seconds_per_step"] + metrics["offline_seconds"] / (metrics["tasks"] * metrics["horizon"])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("domains", nargs="*", default=list(PEER))
@@ -65,16 +70,14 @@ def main() -> None:
         for belief in given.beliefs:
             shared = {"domain": name, "belief": belief, "seed": given.seed}
             mb.plan(planner="tree_search", tasks=1, horizon=2, **shared)  # compiles, or loads, the kernels
-            alone = mb.plan(planner="tree_search", tasks=1, horizon=steps, **shared).metrics[
-                "seconds_per_step"
-            ]
+            alone = seconds_a_step(mb.plan(planner="tree_search", tasks=1, horizon=steps, **shared).metrics)
             print(
                 f"  {belief}, one run alone: {1e3 * alone:.2f} ms a step, {slow / alone:.1f}× faster",
                 flush=True,
             )
             for planner in given.planners:
                 found = mb.plan(planner=planner, tasks=given.runs, **shared).metrics
-                fast = found["seconds_per_step"]
+                fast = seconds_a_step(found)
                 print(
                     f"  {belief}, {planner}, {given.runs} runs: {found['return_mean']:.1f} ± {found['return_se']:.1f} "
                     f"in {horizon} steps; {1e3 * fast:.3f} ms a step, {slow / fast:.1f}× faster",

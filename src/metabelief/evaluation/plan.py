@@ -97,6 +97,7 @@ def plan(
         "objective": problem.objective,
         "seed": seed,
         "regret_is_estimated": run.estimated,
-        "seconds_per_step": (time.process_time() - began) / (tasks * problem.horizon),
+        "offline_seconds": run.offline_seconds,
+        "seconds_per_step": (time.process_time() - began - run.offline_seconds) / (tasks * problem.horizon),
     }
     return plan_result(run, start, problem.episode, about)

@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any
@@ -42,6 +43,7 @@ class Run:
     marks: np.ndarray  # the step counts of the curves
     choice: str | None  # the planner that `auto` chose
     estimated: bool  # the oracle's score comes from simulation or from a search
+    offline_seconds: float  # of CPU time, before the first step
 
 
 def play(prior: Prior, belief: Belief, planner: Planner, problem: Problem, tasks: int, seed: int) -> Run:
@@ -52,7 +54,9 @@ def play(prior: Prior, belief: Belief, planner: Planner, problem: Problem, tasks
     edges = np.linspace(0, tasks, batches + 1).astype(int).tolist()
     points = max(1, min(_MARKS if problem.objective == "total" else _ASSESSED, _CURVE_ENTRIES // tasks))
     marks = np.unique(np.linspace(problem.horizon, 1, points).round().astype(int))
+    began = time.process_time()
     prepared = planner.prepare(belief, problem, seed=generator(seed, "prepare"))
+    offline_seconds = time.process_time() - began
     match = _Match(belief, prepared, problem, set(marks.tolist()), seed, threading.Event())
 
     def play_batch(batch: int) -> tuple[Played, bool]:
@@ -67,7 +71,7 @@ def play(prior: Prior, belief: Belief, planner: Planner, problem: Problem, tasks
         )
     finally:
         match.stop.set()
-    return Run(_joined(parts), marks, getattr(prepared, "choice", None), any(estimated))
+    return Run(_joined(parts), marks, getattr(prepared, "choice", None), any(estimated), offline_seconds)
 
 
 def played_histories(

@@ -15,7 +15,7 @@ from metabelief.core.limits import check_limit
 from metabelief.core.seeds import generator
 from metabelief.core.tabular import Tabular
 from metabelief.evaluation.replay_players import Bandits, Even, PlainThompson, Player, Studies
-from metabelief.evaluation.report import Report, Result
+from metabelief.evaluation.report import Report, Result, with_error
 from metabelief.evaluation.standard_errors import mean_se
 from metabelief.logs.layout import Layout
 from metabelief.logs.log import Log, read_log
@@ -237,8 +237,8 @@ def _result(log: Log, regrets: dict[str, np.ndarray], ends: np.ndarray, facts: d
         "Replay of held-out tasks", {name.replace("_", " "): str(fact) for name, fact in facts.items()}
     )
     note = f"Regret is {meaning}. Each action's logged mean is taken as true, and gains are paired by task."
-    verdict = " ".join(_verdict(name, float(low), float(high)) for name, *_, low, high in rows[1:])
-    report.verdict = verdict
+    rivals = " ".join(_verdict(name, float(low), float(high)) for name, *_, low, high in rows[1:])
+    report.verdict = verdict = f"The model's regret is {with_error(*rows[0][1:3])}. {rivals}"
     report.table("Result", summary, note)
     marks, curves = np.unique(np.linspace(0, len(ends) - 1, _MARKS).astype(int)), []
     for name, regret in regrets.items():
