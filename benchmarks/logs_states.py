@@ -142,13 +142,13 @@ def maintain(state, rng):
     return (rng.random(len(state)) < np.where(state > 30, 0.3, 0.03)).astype(int)
 
 
-def logged(name, tasks, seed):
-    """A table with the columns that `generate` writes."""
+def logged(name, tasks, seed, random=False):
+    """A table with the columns that `generate` writes, under the prior's controller or under random play."""
     prior, rng, steps = mb.prior(name), np.random.default_rng(seed), []
     worlds, controller = prior.sample_tasks(tasks, rng), {"pendulum": swing, "machine_wear": maintain}[name]
     state = prior.reset(worlds, rng)
     for step in range(prior.problem().horizon):
-        action = controller(state, rng)
+        action = prior.space.action.sample((tasks,), rng) if random else controller(state, rng)
         reward, later, _ = prior.checked_step(worlds, state, action, rng)
         columns = {"task": np.arange(tasks), "step": step, "reward": reward}
         for role, values in {"state": state, "action": action, "next_state": later}.items():
@@ -163,17 +163,15 @@ def control(name, out, tuning, tasks, reference, imagined):
     print(f"The controller earns {table.groupby('task').reward.sum().mean():.1f}")
     model, returns = trained(out, table), {}
     ours = mb.planner("tree_search", imagined=imagined) if imagined else "auto"
-    players = {
-        "logs": {"model": model, "planner": ours},
-        "simulator": {"model": reference or name},
-        "random": {"belief": "particles", "particles": 64, "planner": "random"},
-    }
+    players = {"logs": {"model": model, "planner": ours}, "simulator": {"model": reference or name}}
     for player, settings in players.items():
         began = time.process_time()
         result = mb.plan(name, tasks=tasks, seed=10 + tuning, **settings)
         returns[player] = result.tables["tasks.csv"]["return"].to_numpy()
         show(f"{player} ({time.process_time() - began:.0f} CPU seconds)", returns[player])
-    ours, theirs = (returns[player] - returns["random"] for player in ("logs", "simulator"))
+    random = logged(name, 2000, seed=3, random=True).groupby("task").reward.sum().to_numpy()
+    show("random play", random)
+    ours, theirs = (returns[player] - random.mean() for player in players)
     share = ours.mean() / theirs.mean()
     show("share of the gain kept", share + (ours - share * theirs) / theirs.mean())
 
