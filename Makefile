@@ -4,10 +4,10 @@ BIN := .venv/bin
 .PHONY: demo test lint lowest
 
 demo: .venv/.installed
-	$(BIN)/metabelief train prior=hierarchical_bandit minutes=0.75 out=runs/demo/model
-	$(BIN)/metabelief compare model=runs/demo/model tasks=128 out=runs/demo/compare
-	$(BIN)/metabelief plan model=runs/demo/model planner=thompson horizon=100 tasks=256 out=runs/demo/plan
-	@echo "Open runs/demo/compare/report.html to see the learned belief against exact Bayes."
+	$(BIN)/metabelief train prior=semicircle steps=700 out=runs/demo/robot
+	$(BIN)/metabelief compare model=runs/demo/robot tasks=16 lengths=[0,8,32] horizon=10 out=runs/demo/compare
+	$(BIN)/metabelief plan model=runs/demo/robot planner=tree_search planner.imagined=400000 tasks=6 out=runs/demo/control
+	@echo "Open runs/demo/control/report.html to see the learned belief steer, and runs/demo/compare/report.html to see it beside exact Bayes."
 
 test: .venv/.installed
 	$(BIN)/pytest -n 2 --dist worksteal

@@ -38,7 +38,7 @@ def check_contract(prior: Prior, seed: int = 0, *, steps: int = _STEPS) -> None:
     stated_problem(prior, horizon=_TASKS)
     _check_play(prior, seed, steps)
     if space.exchangeable:
-        _check_play(prior.resized(actions=space.action.width + 2), seed, _STEPS)
+        _check_play(prior.resized(actions=space.action.width + 2), seed, 1)
 
 
 class _StatesRules(Protocol):

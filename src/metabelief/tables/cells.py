@@ -20,6 +20,8 @@ _INVISIBLE = re.compile("[\u200b\u2060\ufeff]")  # zero-width spaces, which come
 
 def label(value: Any) -> str:
     """A cell as the name that it stands for: 3.0 is "3", and the quote that guards "=x" in a sheet is dropped."""
+    if isinstance(value, str) and value.isascii() and value.isalnum():  # as are most ids of a large log
+        return value
     if pd.isna(value):
         return ""
     if isinstance(value, float | np.floating) and float(value).is_integer():

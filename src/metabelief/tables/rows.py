@@ -149,7 +149,9 @@ def _suspects(cells: pd.DataFrame, numeric: list[int]) -> Iterator[tuple[pd.Seri
         values = (reading for position in numeric for reading in possible_numbers(end[position]))
         if any(abs(edge) >= abs(one + two) * (1 - 1e-3) > 0 for edge, one, two in values):
             for column in columns:
-                text = column[end.index[0]]
+                text, beside = column[end.index[:2]]
+                if text == beside:  # two totals never stand together under one name
+                    continue
                 if re.search(r"[^\W\d]", text) and not (text.isascii() and re.fullmatch(_ARM, fold(text))):
                     yield column, (column == text).to_numpy(bool), None
 
