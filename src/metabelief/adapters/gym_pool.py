@@ -11,15 +11,25 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import count
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
+import numpy as np
 
+from metabelief.adapters.gym_spaces import Codec
 from metabelief.core.processes import pack
 
 Make = Callable[..., gym.Env[Any, Any]]
 
 _SHARED_FROM = 16  # environments in a batch; fewer are not worth a message to another process
+
+
+class Family(NamedTuple):
+    """Each process encodes for its own environments, and sends plain lists, which pickle faster than arrays."""
+
+    make: Make
+    states: Codec
+    actions: Codec
 
 
 class Slot:
@@ -42,18 +52,21 @@ class Slot:
 class _Shard:
     """The environments of one process."""
 
-    def __init__(self, make: Make) -> None:
-        self._make = make
+    def __init__(self, family: Family) -> None:
+        self._make, self._states, self._actions = family
         self._live: dict[int, gym.Env[Any, Any]] = {}
 
     def reset(self, number: int, settings: dict[str, Any], seed: int) -> Any:
         if number not in self._live:
             self._live[number] = self._make(**settings)
-        return self._live[number].reset(seed=seed)[0]
+        return self._encoded(self._live[number].reset(seed=seed)[0])
 
     def step(self, number: int, action: Any) -> tuple[Any, float, bool]:
-        observation, reward, terminated, *_ = self._live[number].step(action)
-        return observation, float(reward), terminated
+        observation, reward, terminated, *_ = self._live[number].step(self._actions.decode(action))
+        return self._encoded(observation), float(reward), bool(terminated)
+
+    def _encoded(self, observation: Any) -> Any:
+        return np.asarray(self._states.encode(observation)).tolist()
 
     def serve(self, method: str, calls: list[tuple[Any, ...]], dropped: list[int]) -> Any:
         """The result of each call, or the exception that one of them raised."""
@@ -67,9 +80,9 @@ class _Shard:
 
 
 class _Local:
-    def __init__(self, make: Make) -> None:
+    def __init__(self, family: Family) -> None:
         self.dropped: list[int] = []
-        self._shard = _Shard(make)
+        self._shard = _Shard(family)
 
     def send(self, request: tuple[Any, ...]) -> None:
         self._request = request
@@ -79,10 +92,10 @@ class _Local:
 
 
 class _Remote:
-    def __init__(self, make: Make) -> None:
+    def __init__(self, family: Family) -> None:
         self.dropped: list[int] = []
         self._pipe, theirs = multiprocessing.Pipe()
-        multiprocessing.Process(target=_work, args=(pack(make), theirs, self._pipe), daemon=True).start()
+        multiprocessing.Process(target=_work, args=(pack(family), theirs, self._pipe), daemon=True).start()
         theirs.close()
         self._unread = 0
 
@@ -100,10 +113,10 @@ class _Remote:
         return reply
 
 
-def _work(make: bytes, pipe: Connection, parents_end: Connection) -> None:
+def _work(family: bytes, pipe: Connection, parents_end: Connection) -> None:
     parents_end.close()  # so that this process ends when its parent lets go
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    shard = _Shard(pickle.loads(make))
+    shard = _Shard(pickle.loads(family))
     with suppress(EOFError, ConnectionError):
         while True:
             pipe.send(shard.serve(*pipe.recv()))
@@ -112,10 +125,10 @@ def _work(make: bytes, pipe: Connection, parents_end: Connection) -> None:
 class Pool:
     """Runs `reset` or `step` on many slots at once, in this process and up to `processes` − 1 others."""
 
-    def __init__(self, make: Make, processes: int) -> None:
+    def __init__(self, family: Family, processes: int) -> None:
         # A data loader's workers may have no children, and are parallel already.
-        self._make, self._processes = make, 1 if multiprocessing.current_process().daemon else processes
-        self._shards: list[_Local | _Remote] = [_Local(make)]
+        self._family, self._processes = family, 1 if multiprocessing.current_process().daemon else processes
+        self._shards: list[_Local | _Remote] = [_Local(family)]
         self._numbers, self._lock = count(), threading.Lock()
 
     def call(self, method: str, slots: Sequence[Slot], *columns: Sequence[Any]) -> list[Any]:
@@ -125,7 +138,7 @@ class Pool:
 
     def _call(self, method: str, slots: Sequence[Slot], columns: Sequence[Sequence[Any]]) -> list[Any]:
         shards = self._processes if len(slots) >= _SHARED_FROM else 1
-        self._shards += [_Remote(self._make) for _ in range(shards - len(self._shards))]
+        self._shards += [_Remote(self._family) for _ in range(shards - len(self._shards))]
         rows: dict[_Local | _Remote, list[int]] = {shard: [] for shard in self._shards}
         for row, slot in enumerate(slots):
             if slot.shard not in rows:

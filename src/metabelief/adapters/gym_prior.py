@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from metabelief.adapters.gym_pool import Make, Pool, Slot
+from metabelief.adapters.gym_pool import Family, Make, Pool, Slot
 from metabelief.adapters.gym_spaces import Codec
 from metabelief.core.arrays import whole
 from metabelief.core.cores import cores
@@ -124,7 +124,7 @@ class GymPrior(Prior):
         seeds = rng.integers(2**32, size=len(slots)).tolist()
         observations = self._pool.call("reset", slots, self._settings(tasks), seeds)
         for slot, observation in zip(slots, observations, strict=True):
-            slot.state, slot.ended = self._states.encode(observation), False
+            slot.state, slot.ended = observation, False
         return np.array([slot.state for slot in slots])
 
     def step(
@@ -142,16 +142,18 @@ class GymPrior(Prior):
             )
         reward, results = (
             np.zeros(len(slots)),
-            self._pool.call("step", slots[live], [*map(self._actions.decode, action[live])]),
+            self._pool.call("step", slots[live], action[live].tolist()),
         )
         for row, (observation, reward[row], ended) in zip(np.flatnonzero(live), results, strict=True):
-            slots[row].state, slots[row].ended = self._states.encode(observation), bool(ended)
+            slots[row].state, slots[row].ended = observation, ended
         return reward, np.array([slot.state for slot in slots]), np.array([slot.ended for slot in slots])
 
     @property
     def _pool(self) -> Pool:
         if os.getpid() not in self._pools:
-            self._pools.setdefault(os.getpid(), Pool(self._make, self._processes))
+            self._pools.setdefault(
+                os.getpid(), Pool(Family(self._make, self._states, self._actions), self._processes)
+            )
         return self._pools[os.getpid()]
 
     def __getstate__(self) -> dict[str, Any]:
