@@ -1,5 +1,6 @@
 """Models trained on the example logs: their beliefs, and their replays."""
 
+import copy
 import runpy
 
 import numpy as np
@@ -120,6 +121,18 @@ def test_after_one_result_few_past_tasks_point_to_what_complements_it():
     assert int((chance * gain).argmax()) == 1
     assert chance[[0, 3, 4]].max() < 0.05 < chance[1]
     assert after.log_weight.logsumexp(-1).abs().max() < 1e-9
+
+
+def test_with_few_past_tasks_no_weight_of_the_layers_can_change_a_prediction(lab):
+    model = copy.deepcopy(lab[1])
+    for name, weight in model.network.named_parameters():
+        if "log_values" not in name:
+            weight.data += 1
+    before, after = (
+        belief.update(action=points[:2], reward=[30, 50]).value(action=points).mean
+        for belief, points in map(start, (lab[1], model))
+    )
+    torch.testing.assert_close(before, after)
 
 
 def test_new_named_arms_take_spare_places(ab):

@@ -14,6 +14,7 @@ from metabelief.core.similarity import distance, matern, same
 from metabelief.logs.held_out import FromLog, Split
 from metabelief.logs.log import Log
 from metabelief.logs.process import Process, student_evidence
+from metabelief.model.recall.memory import FEW
 from metabelief.priors.past import PastTasks
 
 # Up to the first, every action is kept; past it, a sample of the second.
@@ -21,7 +22,7 @@ _ALL_ACTIONS, _SOME_ACTIONS = 1024, 512
 _BASIS = 256
 _REMEMBERED, _DRAWS = 384, 4
 _WORK = 1e8  # tasks completed × points², which bounds the time that takes
-_STEPS_A_TASK, _STEPS = 15, (200, 700)  # of training; the least and the most
+_STEPS_A_TASK, _MOST_STEPS, _FEW_STEPS = 15, 700, 30  # of training; from few tasks only the noise is learned
 _SCORED_ACTIONS = 24
 
 
@@ -71,12 +72,8 @@ class LoggedActions(FromLog, PastTasks):
             usable=usable,
             drawn=np.flatnonzero(usable),
         )
-        self.log, self.split, self.process, self.recipe = (
-            log,
-            split,
-            process,
-            {"steps": int(np.clip(_STEPS_A_TASK * len(log), *_STEPS))},
-        )
+        self.log, self.split, self.process = log, split, process
+        self.recipe = {"steps": min(_STEPS_A_TASK * len(log), _MOST_STEPS) if len(log) > FEW else _FEW_STEPS}
         self.remembered = tasks[:_REMEMBERED]
         self._validation = np.flatnonzero(np.isin(tasks, split.validation))
 

@@ -14,7 +14,6 @@ from metabelief.model.recall.belief import Encoded
 from metabelief.model.recall.memory import Memory, Recalled
 
 _SHARE = 0.6  # of the prediction, at most
-_PAST = (24, 48)  # past tasks between which that fades to nothing, as the network has enough to learn from
 _RESULTS, _NOISE = 10, 0.1  # the results, and their noise variance over the task's, at which it has halved
 _BANDWIDTH, _SHRINKAGE = 0.1, 0.15  # as a share of a task's range; towards the mean of the past tasks
 
@@ -24,7 +23,7 @@ def with_analogues(
 ) -> Marginals:
     """Two more components: the analogues above the best result, and those below. `free` is [tasks, queries, 1]."""
     fit, own, usable = encoded.fit, encoded.own, encoded.usable[:, None]
-    share = _SHARE * min((_PAST[1] - int(usable.sum(-1).max())) / (_PAST[1] - _PAST[0]), 1)
+    share = _SHARE * (1 - memory.trust)
     if share <= 0:
         return marginals
     noise = (fit.errors * fit.observed).mean(1, keepdim=True).sum(-1, keepdim=True) / own.n.clamp(min=1)

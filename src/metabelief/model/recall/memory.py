@@ -10,6 +10,8 @@ from metabelief.core.gaussian import Conditioning
 from metabelief.core.similarity import distance, matern, same
 from metabelief.priors.past import PastTasks
 
+FEW, _ENOUGH = 24, 48  # past tasks
+
 
 @dataclass(frozen=True)
 class Recalled:
@@ -27,7 +29,7 @@ class Memory(nn.Module):
     shapes: Tensor  # [anchors, past]
     summary: Tensor  # [past, 4] mean, log sd, highest and lowest shape
     weight: Tensor  # [inputs]
-    units: Tensor  # centre, spread, the usual sd within a task, the share of an action's own variance
+    units: Tensor  # centre, spread, the usual sd within a task, the share of an action's own variance, trust
 
     def __init__(self, levels: tuple[int, ...]) -> None:
         super().__init__()
@@ -43,6 +45,11 @@ class Memory(nn.Module):
         self._given = None
         super()._load_from_state_dict(state, prefix, *rest)
 
+    @property
+    def trust(self) -> float:
+        """How much of what training has learned is used. From a few past tasks it would learn their accidents."""
+        return float(self.units[4]) if len(self.units) > 4 else 1.0  # a model of version 0.1.0 uses it all
+
     def store(self, prior: PastTasks) -> None:
         level, size = prior.expected.mean(-1), prior.expected.std(-1, correction=0)
         usable = torch.from_numpy(prior.usable)
@@ -51,7 +58,8 @@ class Memory(nn.Module):
         shapes = (prior.expected - level[:, None]) / size[:, None]
         self.anchors, self.shapes, self.weight = prior.anchors, shapes.T.float(), prior.weight
         self.summary = torch.stack([level, size.log(), shapes.amax(-1), shapes.amin(-1)], -1).float()
-        self.units = torch.tensor([prior.centre, prior.spread, usual, prior.own], dtype=torch.float64)
+        trust = min(max((len(shapes) - FEW) / (_ENOUGH - FEW), 0), 1)
+        self.units = torch.tensor([prior.centre, prior.spread, usual, prior.own, trust], dtype=torch.float64)
 
     def _kernel(self, first: Tensor, second: Tensor) -> Tensor:
         own = self.units[3]

@@ -2,8 +2,8 @@
 
 A perceptron scores how far each remembered task resembles this one. Each of a few Gaussian processes takes its prior
 from the tasks that it so attends to, and is conditioned exactly; a second perceptron turns their posteriors at an
-action into a mixture of normals. No layer sees which action or task it is looking at, so a few tasks suffice to
-train it. In training, a task is never in the memory that predicts it.
+action into a mixture of normals. No layer sees which action or task it is looking at, so a few dozen tasks suffice
+to train it; with fewer, the layers stay as they start. In training, a task is never in the memory that predicts it.
 """
 
 import copy
@@ -88,7 +88,7 @@ class RecallNetwork(Network):
     def encode(self, seen: Recalled, moments: Tensor, usable: Tensor) -> Encoded:
         observed, usual = moments[..., 0] > 0, self.memory.units[2]
         own, past = Profile(moments[..., 2:3], observed, 1e-4 * usual), Profile(seen.shapes, observed, 1e-3)
-        logits = self.attend(pair_features(own, past, self.memory)).mT
+        logits = self.memory.trust * self.attend(pair_features(own, past, self.memory)).mT
         attention = logits.masked_fill(~usable[:, None], -1e4).to(seen.shapes.dtype).softmax(-1)
         sd = (own.variance + usual**2 / own.n.clamp(min=1)).sqrt().flatten()
         fit = Regression(self.hyperparameters, self.memory, attention, seen, moments, sd)
@@ -160,6 +160,7 @@ class RecallNetwork(Network):
             hidden = hidden + layer(hidden)
         # For each component: its logit, shift and log sd, and how far it leans to each of the `anchors`.
         raw = self.read(hidden).unflatten(-1, (-1, means.shape[1] + 5)).double()
+        raw = _starting_read_out(*raw.shape[-2:]).to(raw).lerp(raw, self.memory.trust)
         anchors = (torch.cat([means, best.expand_as(mean), neighbour], 1) - mean).mT[:, :, None]
         mean, sd, free = mean.mT, sd.mT, free.mT
         limit = _FURTHEST_LEAN * sd[..., None]

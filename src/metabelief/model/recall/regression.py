@@ -51,16 +51,27 @@ def _starting_values(processes: int) -> Tensor:
     return torch.tensor(list(_START.values())).log() + _SPREAD * torch.sin(2 * math.pi * turns)
 
 
+def _starting_weights(processes: int, inputs: int) -> Tensor:
+    return torch.linspace(-1, 1, processes)[:, None].repeat(1, inputs)
+
+
 class Hyperparameters(nn.Module):
     def __init__(self, processes: int, inputs: int) -> None:
         super().__init__()
         self.log_values = nn.Parameter(_starting_values(processes))
-        self.log_weight = nn.Parameter(torch.linspace(-1, 1, processes)[:, None].repeat(1, inputs))
+        self.log_weight = nn.Parameter(_starting_weights(processes, inputs))
 
     def distance_from_start(self) -> Tensor:
         """Squared, in logarithms. The noise starts from the log's own, and is left out."""
         gaps = self.log_values - _starting_values(len(self.log_values)).to(self.log_values)
         return (gaps * gaps.new_tensor([name != "noise" for name in _START])).square().sum()
+
+    def trusted(self, trust: float) -> tuple[Tensor, Tensor]:
+        """The log values and weights, only that share of the way from their start. The noise goes all of it."""
+        values, weight = self.log_values, self.log_weight
+        shares = values.new_tensor([1 if name == "noise" else trust for name in _START])
+        start = _starting_values(len(values)).to(values), _starting_weights(*weight.shape).to(weight)
+        return start[0].lerp(values, shares), start[1].lerp(weight, trust)
 
     def expect_noise(self, variance: float) -> None:
         self.log_values.data[:, list(_START).index("noise")] = math.log(variance + 1e-5)
@@ -80,8 +91,11 @@ class Regression:
     ) -> None:
         """`attention` is [tasks, processes, past]; `sd` [tasks] is a first guess of each task's."""
         self.levels, self.attention = memory.levels, attention
-        self.weight = memory.weight * learned.log_weight.double().exp()
-        values = learned.log_values.double().clamp(-12, 8).exp()
+        log_values, log_weight = learned.trusted(memory.trust)
+        self.weight, values = (
+            memory.weight * log_weight.double().exp(),
+            log_values.double().clamp(-12, 8).exp(),
+        )
         self.hyperparameters = own = dict(
             zip(_START, values.T[..., None], strict=True)
         )  # each [processes, 1]
