@@ -61,9 +61,9 @@ def _cache() -> sqlite3.Connection:
 def _load(encoder: str, version: str) -> Any:
     try:
         from sentence_transformers import SentenceTransformer
-    except ImportError:
+    except ImportError as error:
         raise ValueError(
-            "a feature is text, which needs an encoder: pip install 'metabelief[text]'"
+            f"a feature is text, which needs an encoder: pip install 'metabelief[text]' ({error})"
         ) from None
     try:
         return SentenceTransformer(encoder, device="cpu", trust_remote_code=False)
