@@ -1,6 +1,7 @@
 """Do the default settings serve simulators that the design never met: 20 unknowns; a state of 10 dimensions?"""
 
 import argparse
+import time
 
 import numpy as np
 from simulator_gap import LENGTHS, QUERIES, gaps_by_length, paths, report, without_transformer
@@ -80,13 +81,14 @@ class Chain(Noisy):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prior", choices=["Ecosystem", "Chain"])
-    parser.add_argument("--steps", type=int, default=4000)
+    parser.add_argument("--steps", type=int, default=1500)
     parser.add_argument("--tasks", type=int, default=64)
     parser.add_argument("--longest", type=int, default=256)
     parser.add_argument("--out", required=True, help="a folder for the model")
     options = parser.parse_args()
     prior, lengths = globals()[options.prior](), [length for length in LENGTHS if length <= options.longest]
     model = mb.train(prior, steps=options.steps, out=options.out, progress=False)
+    print(f"{time.process_time():.0f} CPU s. {model.card['verdict']}", flush=True)
     beliefs = {
         "latent": lambda tasks: model.belief(tasks=tasks),
         "no transformer": without_transformer(model),

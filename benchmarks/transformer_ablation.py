@@ -42,7 +42,7 @@ PRIORS = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("priors", nargs="*", default=list(PRIORS))
-    parser.add_argument("--seconds", type=float, default=15, help="of CPU time")
+    parser.add_argument("--seconds", type=float, default=10, help="of CPU time")
     options = parser.parse_args()
     for prior in options.priors:
         off, gaps = PRIORS[prior]
