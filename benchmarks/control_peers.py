@@ -149,6 +149,9 @@ def main() -> None:
     given, rows = parser.parse_args(), []
     torch.set_num_threads(1)
     if given.prior == "half_cheetah":
+        import mujoco
+
+        mujoco.set_mju_user_warning(lambda text: None)  # Gymnasium's model file draws one for every task
         prior = mb.GymPrior(AtSpeed, target=(0, 3), horizon=400, processes=1)
     else:
         prior = mb.prior(given.prior)

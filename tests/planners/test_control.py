@@ -301,3 +301,16 @@ def test_a_fitted_value_is_found_again_only_for_its_own_model_and_rules(tmp_path
     assert is_fitted(rewards=lambda state, action, reached: reached[:, 0])
     assert not is_fitted(rewards=lambda *row: row[2].sum(1))
     assert is_fitted(rewards=lambda *row: -row[2].sum(1))
+
+
+@pytest.mark.parametrize("name", ["unknown_gain", "linear_system", "signpost", "semicircle", "pendulum"])
+def test_a_shipped_model_comes_with_its_fitted_value(name, monkeypatch):
+    model = mb.load(name)
+    belief, model.network.folders = model.belief(), model.network.folders[:1]  # not the user's cache
+    monkeypatch.setattr(offline, "fit", lambda *given: pytest.fail("it was fitted again"))
+    assert mb.planner("auto").prepare(belief, mb.prior(name).problem(), seed=0).choice == "tree_search"
+
+
+def test_auto_reads_the_signpost_before_it_picks_a_door():
+    returns = mb.plan("signpost", tasks=2, seed=0).tables["tasks.csv"]["return"]
+    assert returns.min() >= 0.83  # the optimum is 0.88, and a guess earns less than 0
