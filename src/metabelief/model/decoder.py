@@ -70,6 +70,7 @@ class Decoder(nn.Module):
     usual: Tensor  # [factors] log-probabilities before training, which carry the outcomes' units
     ends: Tensor  # whether any episode was seen to end
     rewards: Tensor  # with `coverage`, the lowest and the highest in the data
+    active: Tensor  # and [code] flags on the coordinates in which its tasks differ
 
     def __init__(
         self,
@@ -99,6 +100,7 @@ class Decoder(nn.Module):
         self.coverage = GatedNetwork(reads, 1, 1, width=32, depth=1) if coverage else None
         if coverage:
             self.register_buffer("rewards", torch.tensor([-torch.inf, torch.inf], dtype=torch.float64))
+            self.register_buffer("active", torch.ones(code_size, dtype=torch.bool))
         for name in self.heads:
             head: Head = self.heads[name]  # type: ignore[assignment]
             self.networks[name] = GatedNetwork(waves + reads, code_size, head.outputs, width, depth)

@@ -32,7 +32,8 @@ class DecodedWorlds(Simulators):
 
     @property
     def code(self) -> Tensor:
-        return self.codes
+        """Planners describe a belief by it, so coordinates that are only noise are left out."""
+        return self.codes if self.decoder.coverage is None else self.codes[..., self.decoder.active]
 
     @property
     def ends(self) -> bool:

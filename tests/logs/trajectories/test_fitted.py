@@ -100,6 +100,7 @@ def test_a_finite_log_gives_tables_that_adapt_and_keep_to_what_was_tried(tmp_pat
     model = mb.train(mb.prior_from_logs(log), steps=10, out=tmp_path, progress=False)
     assert "held-out tasks" in model.card["verdict"]
     assert not model.card["scores"]["drifts"]
+    assert 1 <= model.network.decoder.active.sum() <= 2  # the tasks differ in one number
     blank = mb.load(tmp_path).belief()
     for task, chance in ((0, 0.1), (1, 0.9)):
         seen = log[log.task == task]

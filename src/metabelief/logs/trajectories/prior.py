@@ -24,6 +24,7 @@ from metabelief.priors.base import Prior, Tasks
 _CODES = 2**14  # draws that stand for the past tasks' codes
 _SMOOTHING = 0.5  # of Scott's bandwidth, which oversmooths codes that lie in clusters
 _STRANGERS = 0.03  # the share of tasks that resemble no past task in particular
+_ACTIVE = 0.1  # the least variance between tasks of a coordinate that planners are shown
 _SHORT, _COLLAPSED = 1000, 0.5  # steps of a fit; nats a task, below which its code says nothing
 _WAITING = 80  # steps in which the decoder learns to read codes that start from the tasks' moments
 _SECOND = 4  # the second decoder has this many times fewer steps
@@ -54,7 +55,10 @@ class Simulator:
             fit(log, second, codes.requires_grad_(False), replace(budget, steps=steps // _SECOND), rng)
             tasks = rng.integers(len(log), size=_CODES)
             places = (rng.random(_CODES) * log.sizes[tasks]).astype(int)
-            drawn = codes.draw(torch.from_numpy(tasks), torch.from_numpy(places[:, None]))[:, 0]
+            at = torch.from_numpy(tasks), torch.from_numpy(places[:, None])
+            drawn, again = (codes.draw(*at)[:, 0] for _ in range(2))
+            between = ((drawn - drawn.mean(0)) * again).mean(0)  # the variance of the posterior means
+            decoder.active.copy_(between >= between.max().clamp(max=_ACTIVE))
             space = with_coverage(log.space, log, (decoder, second), drawn, rng)
         persistence = codes.persistence.double().numpy() ** drifts
         return cls(space, decoder.requires_grad_(False), drawn.double().numpy(), persistence)
