@@ -197,7 +197,7 @@ def test_learned_worlds_share_their_noise_between_actions_and_not_between_worlds
 
 
 def test_long_rollouts_see_what_the_critic_misses_and_are_followed_only_on_course(monkeypatch):
-    """Only a state past 1.4 pays, which is 14 steps away. This policy heads there at half speed, and its critic is blind."""
+    """Only a state past 1.4 pays, 14 steps away. This policy heads there at half speed. Its critic is blind."""
     problem = mb.Problem(horizon=60, rewards=lambda state, action, reached: (reached[:, 0] - 1.4).clip(0))
     belief, states = Among([0.1], noise=0.0), torch.tensor([[-1.0], [1.0]])
     networks = ActorCritic.untrained(ControlRules.of(problem, LINE), states, 1, np.random.default_rng(0))
