@@ -23,11 +23,10 @@ def with_analogues(
 ) -> Marginals:
     """Two more components: the analogues above the best result, and those below. `free` is [tasks, queries, 1]."""
     fit, own, usable = encoded.fit, encoded.own, encoded.usable[:, None]
-    share = _SHARE * (1 - memory.trust)
-    if share <= 0:
+    if memory.trust == 1:
         return marginals
     noise = (fit.errors * fit.observed).mean(1, keepdim=True).sum(-1, keepdim=True) / own.n.clamp(min=1)
-    share = share * (own.n > 0) / (1 + (own.n / _RESULTS) ** 2) / (1 + noise / _NOISE)
+    share = _SHARE * (1 - memory.trust) * (own.n > 0) / (1 + (own.n / _RESULTS) ** 2) / (1 + noise / _NOISE)
     share = share * free * (1 - asked.novelty[..., None])
 
     top, bottom = memory.summary[:, 2:].double().T
