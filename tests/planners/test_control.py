@@ -308,9 +308,24 @@ def test_a_shipped_model_comes_with_its_fitted_value(name, monkeypatch):
     model = mb.load(name)
     belief, model.network.folders = model.belief(), model.network.folders[:1]  # not the user's cache
     monkeypatch.setattr(offline, "fit", lambda *given: pytest.fail("it was fitted again"))
-    assert mb.planner("auto").prepare(belief, mb.prior(name).problem(), seed=0).choice == "tree_search"
+    assert mb.planner("tree_search").prepare(belief, mb.prior(name).problem(), seed=0).work is not None
+    chosen = mb.planner("auto").prepare(belief, mb.prior(name).problem(), seed=0).choice
+    assert chosen == ("greedy" if name == "linear_system" else "tree_search")
 
 
 def test_auto_reads_the_signpost_before_it_picks_a_door():
     returns = mb.plan("signpost", tasks=2, seed=0).tables["tasks.csv"]["return"]
     assert returns.min() >= 0.83  # the optimum is 0.88, and a guess earns less than 0
+
+
+@pytest.mark.parametrize(("name", "unknowns"), [("signpost", 0), ("unknown_gain", 1), ("linear_system", 8)])
+def test_unknown_dynamics_are_counted(name, unknowns):
+    prior = mb.prior(name)
+    agent = mb.planner("auto").start(prior.problem())
+    assert agent.decision(prior.exact_belief()).unknown_dynamics() == unknowns
+    assert agent.choice == ("greedy" if unknowns > 4 else "tree_search")
+
+
+def test_auto_keeps_systems_with_many_unknowns_from_diverging():
+    returns = mb.plan("linear_system", belief="exact", tasks=8, horizon=12).tables["tasks.csv"]["return"]
+    assert returns.min() > -30  # with no control, an unstable one reaches the hundreds

@@ -19,6 +19,8 @@ _SOLVABLE = 200_000  # hyper-states that take a fraction of a second
 _ENTRIES = 16  # numbers in the mixture of such a hyper-state; larger ones count as several
 _TIED = 0.5  # what a pull says about how the other arms rank, over what it says about its own
 _MOST_TIED_ARMS = 128  # that check costs arms²
+_MOST_UNKNOWNS = 4  # directions of the dynamics that the search's few worlds can cover
+_SETTINGS = {"greedy": {"depth": 4}}  # a longer open-loop plan diverges where so much is unknown
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,8 @@ class Auto(ValuePlanner):
     """Chooses at its first decision. An agent's `choice` then names the planner."""
 
     def chosen(self, decision: Decision) -> ValuePlanner:
-        return catalog.build("planner", choose(decision))
+        name = choose(decision)
+        return catalog.build("planner", name, **_SETTINGS.get(name, {}))
 
     def values(self, decision: FiniteDecision) -> np.ndarray:
         return self.chosen(decision).values(decision)
@@ -53,7 +56,9 @@ def _(decision: ControlDecision) -> str:
     space = decision.belief.space
     if decision.problem.objective == "learn" or space.state.absent:
         return "value_of_information"
-    return "thompson" if space.contextual else "tree_search"
+    if space.contextual:
+        return "thompson"
+    return "greedy" if decision.unknown_dynamics() > _MOST_UNKNOWNS else "tree_search"
 
 
 @choose.register

@@ -17,6 +17,8 @@ from metabelief.planners.control.worlds import Posterior, flattened
 from metabelief.planners.decision import Decision, Options
 
 _WORLDS = 256  # asked of the belief at each decision
+_PROBES = 64  # worlds, and inputs, at which the dynamics are compared
+_MATERIAL = 0.1  # a disagreement between worlds, as a share of a typical change of state
 
 
 class ControlPlanner(Protocol):
@@ -63,6 +65,22 @@ class ControlDecision(Decision):
     @once
     def posterior(self) -> Posterior:
         return Posterior.of(self.belief, _WORLDS, self.rng)
+
+    @torch.no_grad()
+    def unknown_dynamics(self) -> int:
+        """The number of principal components in which the worlds' next states differ materially, under random play."""
+        space, rng = self.belief.space, np.random.default_rng(0)
+        if space.next_state is None or not space.state.shape:
+            return 0
+        worlds = flattened(Posterior.of(self.belief, _WORLDS, rng).resampled(_PROBES, torch.arange(1)))
+        visited = wander(worlds, self.rules, rng)[0].nan_to_num()
+        nearer = visited.norm(dim=-1).argsort()[: len(visited) // 2 + 1]  # the rest may have diverged
+        state = visited[nearer[torch.from_numpy(rng.integers(len(nearer), size=_PROBES))]]
+        control = torch.from_numpy(rng.uniform(-1, 1, (_PROBES, self.rules.controls.size))).float()
+        reached = worlds.mean(state[None], self.rules.controls.action(control)[None]).next_state
+        change = (reached - state).double().nan_to_num(0, 0, 0)  # [worlds, probes, coordinates]
+        apart = (change - change.mean(0)) / change.square().mean((0, 1)).sqrt().clamp(min=1e-12)
+        return int((torch.linalg.svdvals(apart.flatten(1)) > _MATERIAL * _PROBES).sum())
 
     @torch.no_grad()
     def options(self, planner: ControlPlanner, *, ranked: bool) -> Options:
