@@ -6,12 +6,12 @@ from .adapters.gym_agent import GymAgent as GymAgent
 from .adapters.gym_prior import GymPrior as GymPrior
 from .beliefs.base import Belief as Belief
 from .beliefs.filter import POMDP as POMDP
-from .core.features import Features as Features
 from .core.history import History as History
 from .core.outcomes.base import Outcome as Outcome
 from .core.problem import Problem as Problem
-from .core.space import Space as Space
-from .core.tabular import Tabular as Tabular
+from .core.spaces.features import Features as Features
+from .core.spaces.space import Space as Space
+from .core.spaces.tabular import Tabular as Tabular
 from .core.worlds import Worlds as Worlds
 from .evaluation.compare import compare as compare
 from .evaluation.plan import plan as plan

@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 import metabelief as mb
-from metabelief.core.processes import pack
+from metabelief.core.runtime.processes import pack
 from metabelief.priors.base import take
 
 

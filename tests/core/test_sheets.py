@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from metabelief.core.files import replacing
+from metabelief.core.runtime.files import replacing
 from metabelief.core.sheets import to_csv
 
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import metabelief as mb
-from metabelief.core import cores
+from metabelief.core.runtime import cores
 from metabelief.planners.policy_value import policy_value
 
 OWN = """

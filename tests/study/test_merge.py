@@ -13,7 +13,7 @@ import pytest
 
 import metabelief as mb
 from metabelief.cli.main import run
-from metabelief.core.files import replacing
+from metabelief.core.runtime.files import replacing
 
 MODEL = mb.load("click_bandit")
 

@@ -12,7 +12,7 @@ from metabelief.beliefs.base import Belief
 from metabelief.core import catalog
 from metabelief.core.arrays import flags
 from metabelief.core.problem import Problem
-from metabelief.core.space import Space
+from metabelief.core.spaces.space import Space
 from metabelief.priors.base import Prior, take
 from metabelief.priors.base import prior as named
 from metabelief.priors.check import stated_problem

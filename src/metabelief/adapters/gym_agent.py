@@ -18,11 +18,11 @@ from metabelief.core.arrays import whole
 from metabelief.core.history import History
 from metabelief.core.limits import LIMITS
 from metabelief.core.outcomes.families import Conjugate
-from metabelief.core.parts import as_part
 from metabelief.core.problem import Problem
 from metabelief.core.seeds import Seed, generator
-from metabelief.core.space import Space
-from metabelief.core.tabular import Tabular
+from metabelief.core.spaces.parts import as_part
+from metabelief.core.spaces.space import Space
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.exact import conjugate
 from metabelief.model.folder import load
 from metabelief.model.model import Model

@@ -17,7 +17,7 @@ import gymnasium as gym
 import numpy as np
 
 from metabelief.adapters.gym_spaces import Codec
-from metabelief.core.processes import pack
+from metabelief.core.runtime.processes import pack
 
 Make = Callable[..., gym.Env[Any, Any]]
 

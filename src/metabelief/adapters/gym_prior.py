@@ -14,10 +14,10 @@ from gymnasium import spaces
 from metabelief.adapters.gym_pool import Family, Make, Pool, Slot
 from metabelief.adapters.gym_spaces import Codec
 from metabelief.core.arrays import whole
-from metabelief.core.cores import cores
 from metabelief.core.problem import Problem
+from metabelief.core.runtime.cores import cores
 from metabelief.core.seeds import generator
-from metabelief.core.space import Space
+from metabelief.core.spaces.space import Space
 from metabelief.priors.base import Prior, Tasks
 
 _SLOT = "<environment>"  # the entry of a batch of tasks that holds their live environments

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from metabelief.core.arrays import numbers
 from metabelief.core.limits import LIMITS
-from metabelief.core.parts import Arm, Part, Vector
+from metabelief.core.spaces.parts import Arm, Part, Vector
 
 _LARGEST = float(np.finfo(np.float32).max)  # Gymnasium's checker warns of infinite bounds
 

@@ -14,8 +14,8 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import FrozenTrial, TrialState
 
 from metabelief.core.arrays import whole
-from metabelief.core.features import Features
 from metabelief.core.seeds import generator
+from metabelief.core.spaces.features import Features
 from metabelief.logs.layout import Layout
 from metabelief.model.folder import load
 from metabelief.model.model import Model

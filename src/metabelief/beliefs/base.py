@@ -14,7 +14,7 @@ from metabelief.core.arrays import whole
 from metabelief.core.history import History
 from metabelief.core.limits import check_limit
 from metabelief.core.seeds import Seed, generator
-from metabelief.core.space import Space
+from metabelief.core.spaces.space import Space
 
 _SUMMARY_WORLDS, _SUMMARY_ACTIONS = 256, 8
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metabelief.core.gaussian import Conditioning
+from metabelief.core.numerics.gaussian import Conditioning
 
 EXACT_UP_TO = 2048
 ANCHORS = 1024

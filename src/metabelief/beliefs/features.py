@@ -13,10 +13,10 @@ from torch.distributions import Categorical
 from metabelief.beliefs.base import Belief, Prediction
 from metabelief.beliefs.marginals import Labels, Marginals, NormalMixture
 from metabelief.core.arrays import whole
-from metabelief.core.features import Features
 from metabelief.core.history import History
 from metabelief.core.limits import check_limit
 from metabelief.core.seeds import Seed, choose, generator
+from metabelief.core.spaces.features import Features
 
 _PROBES = 64  # points at which `summary` reads a belief over a function
 

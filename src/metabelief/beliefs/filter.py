@@ -12,8 +12,8 @@ from metabelief.beliefs.mixture import Mixture
 from metabelief.beliefs.tabular import Forecast, TabularBelief
 from metabelief.core.arrays import numbers
 from metabelief.core.history import History
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.core.statistics import Statistics
-from metabelief.core.tabular import Tabular
 from metabelief.core.worlds import Worlds
 
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.distributions import Categorical
 
-from metabelief.core.once import once
-from metabelief.core.univariate import Univariate
+from metabelief.core.numerics.univariate import Univariate
+from metabelief.core.runtime.once import once
 
 LOG_ROOT_TAU = 0.5 * math.log(2 * math.pi)
 STRAIGHT = 1e-9  # the bend of a warp that changes nothing

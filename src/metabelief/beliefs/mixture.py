@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from metabelief.core.outcomes.families import Conjugate, Known
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.core.statistics import Statistics
-from metabelief.core.tabular import Tabular
 from metabelief.core.worlds import Worlds
 
 

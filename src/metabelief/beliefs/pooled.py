@@ -12,10 +12,10 @@ from metabelief.beliefs.base import batch_size
 from metabelief.beliefs.mixture import Mixture
 from metabelief.beliefs.tabular import Forecast, TabularBelief
 from metabelief.core.history import History
-from metabelief.core.once import once
 from metabelief.core.outcomes.families import SURE, Conjugate
+from metabelief.core.runtime.once import once
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.core.statistics import Statistics
-from metabelief.core.tabular import Tabular
 from metabelief.core.worlds import Worlds
 
 

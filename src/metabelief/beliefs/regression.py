@@ -18,10 +18,10 @@ from metabelief.beliefs.base import Belief, Prediction, batch_size
 from metabelief.beliefs.simulators import Simulators
 from metabelief.core.arrays import whole
 from metabelief.core.history import History, Step
-from metabelief.core.once import once
-from metabelief.core.parts import Part, Vector
+from metabelief.core.runtime.once import once
 from metabelief.core.seeds import Seed, generator
-from metabelief.core.space import Space
+from metabelief.core.spaces.parts import Part, Vector
+from metabelief.core.spaces.space import Space
 
 _LENGTHSCALES, _WAVES = (4.0, 1.6, 0.7), 64  # in units of the inputs; features at each
 _INTERACTING = 3  # inputs on which a feature depends, on average

@@ -9,7 +9,7 @@ from torch import Tensor
 from metabelief.beliefs.base import Belief
 from metabelief.beliefs.mixture import Mixture
 from metabelief.beliefs.pooled import PooledBelief
-from metabelief.core.once import once
+from metabelief.core.runtime.once import once
 from metabelief.core.statistics import Statistics
 
 

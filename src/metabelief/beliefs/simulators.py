@@ -10,7 +10,7 @@ from torch import Tensor
 
 from metabelief.core.history import Step
 from metabelief.core.seeds import Seed, generator
-from metabelief.core.space import Space
+from metabelief.core.spaces.space import Space
 
 
 class Simulators(ABC):

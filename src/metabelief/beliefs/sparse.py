@@ -9,9 +9,9 @@ import torch
 from scipy.special import gammaln
 from torch import Tensor
 
-from metabelief.core.compiled import compiled
 from metabelief.core.outcomes.distributions import log_rising
 from metabelief.core.outcomes.families import Family
+from metabelief.core.runtime.compiled import compiled
 
 
 class _Support(NamedTuple):

@@ -16,8 +16,8 @@ from metabelief.core.history import History
 from metabelief.core.limits import check_limit
 from metabelief.core.outcomes.conjugate import joint_chances
 from metabelief.core.seeds import Seed, choose, generator
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.core.statistics import Statistics
-from metabelief.core.tabular import Tabular
 from metabelief.core.worlds import Worlds
 
 

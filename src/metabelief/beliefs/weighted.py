@@ -17,7 +17,7 @@ from metabelief.core.arrays import whole
 from metabelief.core.history import History
 from metabelief.core.limits import check_limit
 from metabelief.core.seeds import Seed, generator
-from metabelief.core.space import Space
+from metabelief.core.spaces.space import Space
 
 _DRAWS = 512  # outcomes behind each predictive distribution
 _SMALLEST_QUANTILE = 1e-15

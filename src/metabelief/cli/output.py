@@ -72,7 +72,7 @@ def finish(settings: Command, result: "Result") -> None:
 
 def log(settings: Command, metrics: dict[str, Any]) -> None:
     if settings.logger.name == "wandb":
-        from metabelief.core.tracking import wandb_run
+        from metabelief.core.runtime.tracking import wandb_run
 
         config = settings.model_dump(mode="json")
         with wandb_run(settings.out, config, **settings.logger.settings) as (run, _):

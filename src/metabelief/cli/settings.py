@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from metabelief.core.tracking import check_logger
+from metabelief.core.runtime.tracking import check_logger
 
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 

@@ -14,7 +14,7 @@ from hydra.errors import HydraException
 from metabelief.cli import command_named
 from metabelief.cli.arguments import CONFIGS, alternatives, translate, validate
 from metabelief.cli.output import check_out, show
-from metabelief.core.processes import run_in_processes
+from metabelief.core.runtime.processes import run_in_processes
 
 
 def sweep(name: str, words: list[str]) -> None:

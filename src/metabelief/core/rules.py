@@ -6,7 +6,7 @@ import numpy as np
 
 from metabelief.core.arrays import numbers
 from metabelief.core.problem import Problem
-from metabelief.core.tabular import Tabular
+from metabelief.core.spaces.tabular import Tabular
 
 
 class Rules(NamedTuple):

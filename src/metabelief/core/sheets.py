@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from metabelief.core.files import replacing
+from metabelief.core.runtime.files import replacing
 
 _FORMULA = r"\s*[=+\-@]|[\t\r]"
 _NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from metabelief.core.arrays import check_chances
-from metabelief.core.tabular import Tabular
+from metabelief.core.spaces.tabular import Tabular
 
 
 @dataclass(frozen=True)

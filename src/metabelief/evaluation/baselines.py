@@ -7,8 +7,8 @@ from torch import Tensor
 from metabelief.beliefs.mixture import Mixture
 from metabelief.beliefs.pooled import ConjugateBelief
 from metabelief.core.outcomes.families import ABSENT, SURE, Conjugate, Dirichlet
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.core.statistics import Statistics
-from metabelief.core.tabular import Tabular
 from metabelief.core.worlds import Worlds
 from metabelief.exact import conjugate
 

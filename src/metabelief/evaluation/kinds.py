@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from metabelief.core.tabular import Tabular
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.evaluation.environments.base import Environment
 from metabelief.evaluation.environments.finite import FiniteEnvironment
 from metabelief.evaluation.environments.functions import FunctionEnvironment

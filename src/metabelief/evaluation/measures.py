@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from metabelief.beliefs.base import Belief
-from metabelief.core.cores import spread_batches
+from metabelief.core.runtime.cores import spread_batches
 from metabelief.core.seeds import generator
 from metabelief.evaluation.questions.base import Questions
 from metabelief.priors.base import Prior

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from metabelief.core.history import History
 from metabelief.core.outcomes.base import Head
-from metabelief.core.space import Space
+from metabelief.core.spaces.space import Space
 
 _MEMBERS, _HIDDEN, _STEPS, _BATCH, _RATE = 10, 32, 150, 32, 0.02
 _FARTHEST = 4.0  # sds of an input; with bounded units too, a path that strays does not blow up

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from metabelief.beliefs.base import Belief
-from metabelief.core.space import Space
+from metabelief.core.spaces.space import Space
 from metabelief.evaluation.pictures import draw_play
 from metabelief.evaluation.play import Played, Run
 from metabelief.evaluation.report import Report, Result, with_error

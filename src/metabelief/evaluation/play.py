@@ -11,11 +11,11 @@ import numpy as np
 import torch
 
 from metabelief.beliefs.base import Belief
-from metabelief.core.cores import spread_batches
 from metabelief.core.history import History
 from metabelief.core.problem import Problem
+from metabelief.core.runtime.cores import spread_batches
 from metabelief.core.seeds import generator
-from metabelief.core.space import Space
+from metabelief.core.spaces.space import Space
 from metabelief.evaluation.environments.base import Environment, as_rows
 from metabelief.evaluation.kinds import kind_of
 from metabelief.planners.base import Planner

@@ -13,7 +13,7 @@ from scipy.special import stdtrit
 from metabelief.core.arrays import whole
 from metabelief.core.limits import check_limit
 from metabelief.core.seeds import generator
-from metabelief.core.tabular import Tabular
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.evaluation.replay_players import Bandits, Even, PlainThompson, Player, Studies
 from metabelief.evaluation.report import Report, Result, with_error
 from metabelief.evaluation.standard_errors import mean_se

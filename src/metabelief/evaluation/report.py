@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from metabelief.core.files import replacing
+from metabelief.core.runtime.files import replacing
 from metabelief.core.sheets import to_csv
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from typing import Any
 
 from metabelief.beliefs.base import Belief
 from metabelief.core import catalog
-from metabelief.core.space import Space
+from metabelief.core.spaces.space import Space
 from metabelief.histories.amounts import with_shape
 from metabelief.model.folder import load
 from metabelief.model.model import Model

@@ -12,10 +12,10 @@ from metabelief.beliefs.base import batch_size
 from metabelief.beliefs.correlated import correlated_normals
 from metabelief.beliefs.features import FeatureBelief, Inputs
 from metabelief.beliefs.marginals import Marginals
-from metabelief.core.features import Features
 from metabelief.core.history import History
 from metabelief.core.limits import check_limit
 from metabelief.core.seeds import choose
+from metabelief.core.spaces.features import Features
 
 NODES = (32, 16)  # lengthscales, signal sds
 _ROUNDING = 1e-14  # the least share of a variance that observations leave

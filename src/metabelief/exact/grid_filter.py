@@ -15,10 +15,10 @@ from metabelief.beliefs.particles.belief import pick
 from metabelief.beliefs.simulators import Simulators
 from metabelief.beliefs.tabular import Forecast, TabularBelief
 from metabelief.core.history import History
-from metabelief.core.once import once
 from metabelief.core.outcomes.families import SURE, Conjugate, Dirichlet
+from metabelief.core.runtime.once import once
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.core.statistics import Statistics
-from metabelief.core.tabular import Tabular
 from metabelief.core.worlds import Worlds
 
 _REACH = 6.0  # the grid's last logit, in prior sds

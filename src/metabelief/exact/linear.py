@@ -11,9 +11,9 @@ from torch import Tensor
 from metabelief.beliefs.base import batch_size
 from metabelief.beliefs.features import FeatureBelief, Inputs
 from metabelief.beliefs.marginals import Marginals
-from metabelief.core.features import Features
-from metabelief.core.gaussian import Conditioning
 from metabelief.core.history import History
+from metabelief.core.numerics.gaussian import Conditioning
+from metabelief.core.spaces.features import Features
 
 
 @dataclass(frozen=True, eq=False)

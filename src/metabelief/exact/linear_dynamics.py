@@ -12,8 +12,8 @@ from metabelief.beliefs.base import Prediction, batch_size
 from metabelief.beliefs.simulators import Simulators
 from metabelief.beliefs.weighted import WorldsBelief
 from metabelief.core.history import History
-from metabelief.core.once import once
-from metabelief.core.space import Space
+from metabelief.core.runtime.once import once
+from metabelief.core.spaces.space import Space
 
 
 class LinearDynamics(Protocol):

@@ -7,7 +7,7 @@ import torch
 from scipy.special import roots_legendre
 
 from metabelief.beliefs.pooled import ConjugateBelief
-from metabelief.core.tabular import Tabular
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.exact.conjugate import dirichlet
 
 Shapes = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]

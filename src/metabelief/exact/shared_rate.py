@@ -9,8 +9,8 @@ from torch import Tensor
 from metabelief.beliefs.mixture import Mixture
 from metabelief.beliefs.pooled import InferredBelief
 from metabelief.core.outcomes.families import SURE, Conjugate, Known
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.core.statistics import Statistics
-from metabelief.core.tabular import Tabular
 from metabelief.core.worlds import Worlds
 
 _NODES = 16  # the mixture then gives any 31 further steps their exact joint chance

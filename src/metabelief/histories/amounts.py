@@ -9,12 +9,12 @@ import torch
 from scipy.stats import kurtosis, skew
 from torch import Tensor
 
-from metabelief.core.features import log_uniform
 from metabelief.core.outcomes.amount import Amount
 from metabelief.core.outcomes.base import Outcome
 from metabelief.core.outcomes.histogram import fit_bins
 from metabelief.core.outcomes.normal import Normal
-from metabelief.core.tabular import Tabular
+from metabelief.core.spaces.features import log_uniform
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.histories.batches import Batches
 from metabelief.histories.pooled import log_uniform_counts
 from metabelief.priors.amounts import AmountBandit

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from metabelief.core.features import log_uniform
 from metabelief.core.history import History
+from metabelief.core.spaces.features import log_uniform
 from metabelief.histories.trajectories import sample_trajectories
 from metabelief.priors.base import Prior
 

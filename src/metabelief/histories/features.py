@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metabelief.core.features import Features, log_uniform
 from metabelief.core.history import History
+from metabelief.core.spaces.features import Features, log_uniform
 from metabelief.histories.batches import Batches
 from metabelief.priors.base import Prior, Tasks
 from metabelief.priors.features import FeaturePrior, feature_prior

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from metabelief.core.features import log_uniform
 from metabelief.core.history import History
+from metabelief.core.spaces.features import log_uniform
 from metabelief.core.statistics import Statistics
 from metabelief.histories.batches import Batches, TrajectoryBatches, sequence_shape
 from metabelief.histories.behaviours import Behaviours

@@ -5,8 +5,8 @@ import torch
 
 from metabelief.core.history import History
 from metabelief.core.seeds import choose, multinomial
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.core.statistics import Statistics
-from metabelief.core.tabular import Tabular
 from metabelief.core.worlds import Worlds
 from metabelief.histories.behaviours import Behaviours
 from metabelief.priors.base import Prior, take

@@ -10,8 +10,8 @@ from metabelief.core.history import History
 from metabelief.core.limits import check_limit
 from metabelief.core.rules import Rules
 from metabelief.core.seeds import Seed, generator
-from metabelief.core.space import Space
-from metabelief.core.tabular import Tabular
+from metabelief.core.spaces.space import Space
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.histories.behaviours import BEHAVIOURS, Behaviours
 from metabelief.histories.features import simulate
 from metabelief.histories.sampler import Sampler

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from metabelief.core.numerics.similarity import distance, matern, same
 from metabelief.core.seeds import generator
-from metabelief.core.similarity import distance, matern, same
 from metabelief.logs.held_out import FromLog, Split
 from metabelief.logs.log import Log
 from metabelief.logs.process import Process, student_evidence

@@ -15,7 +15,7 @@ from scipy.stats import kurtosis, norm, rankdata, skew
 from metabelief.core.outcomes.amount import Amount
 from metabelief.core.outcomes.dirichlet_process import ROWS, SQUARES
 from metabelief.core.outcomes.histogram import fit_bins
-from metabelief.core.tabular import Tabular
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.logs.arms import LoggedBandit
 from metabelief.logs.held_out import FromLog, Split
 from metabelief.logs.log import Log

@@ -9,10 +9,10 @@ from scipy.special import expit
 from torch import Tensor
 
 from metabelief.beliefs.pooled import ConjugateBelief, PooledBelief
-from metabelief.core.gaussian import cholesky
-from metabelief.core.similarity import distance, matern
+from metabelief.core.numerics.gaussian import cholesky
+from metabelief.core.numerics.similarity import distance, matern
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.core.statistics import Statistics
-from metabelief.core.tabular import Tabular
 from metabelief.core.worlds import Worlds
 from metabelief.logs.held_out import FromLog, Split
 from metabelief.logs.hierarchy import Hierarchy, reward_statistics

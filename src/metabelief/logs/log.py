@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from pandas.util import hash_array
 
-from metabelief.core.moments import pool_moments
+from metabelief.core.numerics.moments import pool_moments
 from metabelief.core.seeds import generator
 from metabelief.logs.columns import checked_direction, names, one_role_each, read_columns, unused
 from metabelief.logs.encoding import Encoding

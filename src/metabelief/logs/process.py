@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from metabelief.core.gaussian import Conditioning, cholesky
-from metabelief.core.similarity import distance, matern, same
+from metabelief.core.numerics.gaussian import Conditioning, cholesky
+from metabelief.core.numerics.similarity import distance, matern, same
 from metabelief.logs.log import Log
 from metabelief.logs.variational import TaskModel, Uncertain
 

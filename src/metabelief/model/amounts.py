@@ -27,7 +27,7 @@ from metabelief.core.outcomes.dirichlet_process import (
     DirichletProcess,
 )
 from metabelief.core.outcomes.families import SURE, Conjugate
-from metabelief.core.space import Space
+from metabelief.core.spaces.space import Space
 from metabelief.core.statistics import Statistics
 from metabelief.histories.amounts import MeanBatches
 from metabelief.model.layers import Block

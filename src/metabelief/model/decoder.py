@@ -14,8 +14,8 @@ from metabelief.core.history import History, Step
 from metabelief.core.outcomes.base import Head
 from metabelief.core.outcomes.distributions import Finite
 from metabelief.core.outcomes.units import Standardiser, squashed
-from metabelief.core.parts import Part
-from metabelief.core.space import Space
+from metabelief.core.spaces.parts import Part
+from metabelief.core.spaces.space import Space
 
 _SURPRISE = 20.0  # nats below the usual, past which a log-probability falls only as a logarithm
 _FLOOR_SHARES = 0.5 ** (torch.arange(8) / 2)

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from metabelief.core import catalog
-from metabelief.core.files import read_versioned
-from metabelief.core.space import Space, restore_space
-from metabelief.core.torch_state import Device, isolated, usable_device
+from metabelief.core.runtime.files import read_versioned
+from metabelief.core.runtime.torch_state import Device, isolated, usable_device
+from metabelief.core.spaces.space import Space, restore_space
 from metabelief.model.format import CARD, FORMAT, read_weights
 from metabelief.model.model import Model
 from metabelief.model.network import Network

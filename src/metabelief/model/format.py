@@ -8,7 +8,7 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor
 
-from metabelief.core.files import replacing, write_json
+from metabelief.core.runtime.files import replacing, write_json
 
 FORMAT = 2
 CARD = "model.json"

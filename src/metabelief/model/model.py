@@ -8,7 +8,7 @@ from typing import Any
 from platformdirs import user_cache_path
 
 from metabelief.beliefs.base import Belief
-from metabelief.core.space import Space
+from metabelief.core.spaces.space import Space
 from metabelief.model.format import fingerprint, write
 from metabelief.model.network import Network
 

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from metabelief.beliefs.base import Belief
 from metabelief.core.history import History
-from metabelief.core.space import Space
-from metabelief.core.tabular import Tabular
+from metabelief.core.spaces.space import Space
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.histories.batches import Batches, TrajectoryBatches
 from metabelief.histories.trajectories import STARTS, sample_starts, sample_trajectories
 from metabelief.model.decoder import Decoder, GatedNetwork

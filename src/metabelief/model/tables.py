@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from metabelief.core.outcomes.base import Head
-from metabelief.core.tabular import Tabular
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.model.decoder import Decoder
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from metabelief.beliefs.simulators import Simulators
 from metabelief.core.history import History, Step
 from metabelief.core.seeds import CommonNumbers
-from metabelief.core.space import Space
+from metabelief.core.spaces.space import Space
 from metabelief.model.decoder import Decoder
 
 

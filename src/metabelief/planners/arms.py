@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from metabelief.core.compiled import compiled
+from metabelief.core.runtime.compiled import compiled
 
 _UNDERFLOW = 38.0  # sds past which the normal's tail is zero in float64
 

@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from metabelief.core.arrays import whole
-from metabelief.core.compiled import compiled
+from metabelief.core.runtime.compiled import compiled
 from metabelief.planners.agent import ValuePlanner
 from metabelief.planners.finite.calibration import DEEPEST, beta_bonus, calibrate, normal_bonus
 from metabelief.planners.finite.decision import FiniteDecision

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import PositiveInt
 
-from metabelief.core.features import log_uniform
 from metabelief.core.outcomes.amount import Amount
-from metabelief.core.tabular import Tabular
+from metabelief.core.spaces.features import log_uniform
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.priors.base import Prior, Tasks
 
 

@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 
 from metabelief.beliefs.base import Belief
 from metabelief.beliefs.pooled import ConjugateBelief
-from metabelief.core.tabular import Tabular
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.core.worlds import Worlds
 from metabelief.exact import conjugate, quadrature
 from metabelief.priors.tabular import TabularPrior

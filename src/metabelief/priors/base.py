@@ -15,7 +15,7 @@ from metabelief.core.arrays import numbers
 from metabelief.core.history import Step
 from metabelief.core.outcomes.category import Flag
 from metabelief.core.problem import Problem
-from metabelief.core.space import Space
+from metabelief.core.spaces.space import Space
 from metabelief.core.worlds import Worlds
 
 Tasks = Any  # an array, or a dict of arrays, whose first axis is the task

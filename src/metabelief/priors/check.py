@@ -8,7 +8,7 @@ import torch
 
 from metabelief.core.problem import Problem
 from metabelief.core.seeds import generator
-from metabelief.core.space import Space
+from metabelief.core.spaces.space import Space
 from metabelief.priors import base
 from metabelief.priors.base import Prior, Tasks, calling
 from metabelief.priors.check_distributions import check_distributions

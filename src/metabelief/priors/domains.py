@@ -12,7 +12,7 @@ from metabelief.beliefs.filter import read_chances
 from metabelief.core import catalog
 from metabelief.core.arrays import numbers
 from metabelief.core.problem import Problem
-from metabelief.core.tabular import Tabular
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.core.worlds import Worlds
 from metabelief.priors.base import prior
 from metabelief.priors.finite.grids import neighbours, slippery, square

@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from metabelief.core.features import Features
 from metabelief.core.problem import Problem
 from metabelief.core.seeds import choose
+from metabelief.core.spaces.features import Features
 from metabelief.priors.base import Prior, Tasks, count
 
 _QUERIES = (

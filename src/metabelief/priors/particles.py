@@ -12,7 +12,7 @@ from metabelief.beliefs.particles.finite import Cloud, FiniteParticles
 from metabelief.core.arrays import whole
 from metabelief.core.limits import LIMITS, check_limit
 from metabelief.core.seeds import Seed, generator
-from metabelief.core.tabular import Tabular
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.priors.base import Prior, Tasks, take
 from metabelief.priors.base import prior as named
 from metabelief.priors.features import FeaturePrior

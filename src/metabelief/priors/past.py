@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metabelief.core.features import Features
-from metabelief.core.similarity import distance, matern
+from metabelief.core.numerics.similarity import distance, matern
+from metabelief.core.spaces.features import Features
 from metabelief.priors.base import Tasks
 from metabelief.priors.features import FeaturePrior
 

@@ -7,7 +7,7 @@ import torch
 
 from metabelief.core.history import Step
 from metabelief.core.seeds import choose
-from metabelief.core.tabular import Tabular
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.core.worlds import Worlds
 from metabelief.priors.base import Prior, Tasks, calling, count
 from metabelief.priors.worlds import PriorWorlds

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from metabelief.beliefs.simulators import Simulators
 from metabelief.core.history import Step
-from metabelief.core.once import once
+from metabelief.core.runtime.once import once
 from metabelief.core.seeds import generator
 from metabelief.priors.base import Prior, Tasks, calling, count, take
 

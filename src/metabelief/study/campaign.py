@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from metabelief.core.files import replacing
 from metabelief.core.limits import LIMITS
+from metabelief.core.runtime.files import replacing
 from metabelief.core.seeds import generator
 from metabelief.logs.encoding import Levels, Number
 from metabelief.logs.layout import Layout

@@ -10,11 +10,11 @@ import pandas as pd
 
 from metabelief.beliefs.features import FeatureBelief
 from metabelief.core.arrays import numbers, whole
-from metabelief.core.features import Features
 from metabelief.core.limits import LIMITS, check_limit
-from metabelief.core.locks import synchronized
 from metabelief.core.problem import Problem
+from metabelief.core.runtime.locks import synchronized
 from metabelief.core.seeds import generator
+from metabelief.core.spaces.features import Features
 from metabelief.logs.encoding import Encoding, Number
 from metabelief.model.folder import load
 from metabelief.model.model import Model

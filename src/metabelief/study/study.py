@@ -12,7 +12,7 @@ import pandas as pd
 from metabelief.beliefs.base import Belief
 from metabelief.core.arrays import whole
 from metabelief.core.limits import check_limit
-from metabelief.core.locks import synchronized
+from metabelief.core.runtime.locks import synchronized
 from metabelief.core.seeds import generator
 from metabelief.model.model import Model
 from metabelief.planners import base as planners

@@ -15,9 +15,9 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
-from metabelief.core.files import replacing
-from metabelief.core.muon import Muon
-from metabelief.core.processes import pack
+from metabelief.core.numerics.muon import Muon
+from metabelief.core.runtime.files import replacing
+from metabelief.core.runtime.processes import pack
 from metabelief.core.seeds import generator
 from metabelief.model.network import Network
 from metabelief.priors.base import Prior

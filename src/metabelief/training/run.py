@@ -16,9 +16,9 @@ from torch import Tensor
 
 from metabelief.core import catalog
 from metabelief.core.arrays import whole
+from metabelief.core.runtime.torch_state import isolated
+from metabelief.core.runtime.tracking import check_logger
 from metabelief.core.seeds import generator
-from metabelief.core.torch_state import isolated
-from metabelief.core.tracking import check_logger
 from metabelief.histories.amounts import fit_shape, with_shape
 from metabelief.model.folder import CARD, build_network, is_users, load, read_card
 from metabelief.model.latent.default import default_network

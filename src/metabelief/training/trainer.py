@@ -15,11 +15,11 @@ from lightning.pytorch.utilities import rank_zero_only
 from pydantic import NonNegativeInt, PositiveInt
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from metabelief.core.cores import cores
-from metabelief.core.processes import run_in_processes
+from metabelief.core.runtime.cores import cores
+from metabelief.core.runtime.processes import run_in_processes
+from metabelief.core.runtime.torch_state import isolated
+from metabelief.core.runtime.tracking import wandb_run
 from metabelief.core.seeds import generator
-from metabelief.core.torch_state import isolated
-from metabelief.core.tracking import wandb_run
 from metabelief.training import cluster
 from metabelief.training.display import ProgressBar, quiet_lightning
 from metabelief.training.module import MetaTraining

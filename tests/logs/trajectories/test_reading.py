@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from metabelief.core.space import restore_space
+from metabelief.core.spaces.space import restore_space
 from metabelief.logs.trajectories.reading import read_trajectories
 from metabelief.logs.trajectories.roles import Roles
 

@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import chisquare
 
 import metabelief as mb
-from metabelief.core import cores
+from metabelief.core.runtime import cores
 from metabelief.planners.finite.urns import UrnReader
 from metabelief.planners.policy_value import policy_value
 from metabelief.planners.tree import tree_search

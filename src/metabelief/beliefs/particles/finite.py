@@ -20,7 +20,6 @@ from metabelief.beliefs.pooled import PooledBelief
 from metabelief.beliefs.simulators import Simulators
 from metabelief.beliefs.tabular import Forecast
 from metabelief.core.limits import check_limit
-from metabelief.core.once import once
 from metabelief.core.outcomes.families import (
     ABSENT,
     CERTAIN,
@@ -29,6 +28,7 @@ from metabelief.core.outcomes.families import (
     Family,
     NormalInverseGamma,
 )
+from metabelief.core.runtime.once import once
 from metabelief.core.statistics import Statistics
 from metabelief.core.worlds import Worlds
 

@@ -8,7 +8,7 @@ from scipy.special import stdtr
 from torch import Tensor
 from torch.distributions import Bernoulli, Categorical, MixtureSameFamily, StudentT
 
-from metabelief.core.univariate import Univariate
+from metabelief.core.numerics.univariate import Univariate
 
 _STIRLING_FROM = 1e8
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metabelief.core.compiled import compiled
+from metabelief.core.runtime.compiled import compiled
 
 _STIRLING_FROM = 6.0  # the series below is then right to 1e-10
 

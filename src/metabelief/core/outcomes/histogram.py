@@ -9,7 +9,7 @@ from scipy.special import ndtr
 from torch import Tensor
 from torch.distributions import Categorical
 
-from metabelief.core.univariate import Univariate
+from metabelief.core.numerics.univariate import Univariate
 
 Bin = tuple[
     float, float, float

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, distributions
 
 from metabelief.core.history import History
-from metabelief.core.moments import pool_moments
+from metabelief.core.numerics.moments import pool_moments
 from metabelief.core.outcomes.base import Head
 from metabelief.core.outcomes.conjugate import ConjugateOutcome
 from metabelief.core.outcomes.conjugate_heads import ConjugateHead, NormalInverseGammaHead

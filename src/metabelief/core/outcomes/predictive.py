@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Categorical, Distribution
 
-from metabelief.core.univariate import Univariate
+from metabelief.core.numerics.univariate import Univariate
 
 
 class Predictive(Univariate):

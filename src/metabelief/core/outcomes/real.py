@@ -12,10 +12,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.distributions import Distribution
 
-from metabelief.core.once import once
 from metabelief.core.outcomes.base import Head, Outcome
 from metabelief.core.outcomes.real_mixture import RealMixture, Smoothed
 from metabelief.core.outcomes.units import centre_and_spread, stretched
+from metabelief.core.runtime.once import once
 
 _NORMALS = 3  # two about the origin, and one about the prior's median, for a state that is reset
 _ATOMS = 4

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints
 
-from metabelief.core.once import once
 from metabelief.core.outcomes.predictive import Predictive
+from metabelief.core.runtime.once import once
 
 _LOG_ROOT_2PI = math.log(2 * math.pi) / 2
 _LEAST = -60.0  # log-weights stop here, short of the subnormal floats on which a CPU crawls

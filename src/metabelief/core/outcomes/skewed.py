@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
+from metabelief.core.numerics.univariate import Univariate
 from metabelief.core.outcomes.base import Head
 from metabelief.core.outcomes.normal import Normal
 from metabelief.core.outcomes.predictive import Predictive
 from metabelief.core.outcomes.real import RealHead
 from metabelief.core.outcomes.real_mixture import RealMixture
-from metabelief.core.univariate import Univariate
 
 _WIDEST = 2.0  # a normal's sd stops here: a rare wider one would decide the mean, by a factor of exp(sd² / 2)
 _BEYOND = 1.0  # and its centre this far outside the values seen, for the same reason

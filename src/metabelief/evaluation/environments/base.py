@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from metabelief.beliefs.base import Belief
-from metabelief.core.features import log_uniform
 from metabelief.core.history import History, Step
 from metabelief.core.problem import Problem
-from metabelief.core.space import Space
+from metabelief.core.spaces.features import log_uniform
+from metabelief.core.spaces.space import Space
 from metabelief.priors.base import Prior, count, take
 
 _TOGETHER = 16  # tasks that step together

@@ -7,7 +7,7 @@ import numpy as np
 from metabelief.core.history import Step
 from metabelief.core.problem import Problem
 from metabelief.core.rules import Rules
-from metabelief.core.tabular import Tabular
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.evaluation.environments.base import Environment
 from metabelief.planners.finite.solve import KnownMDP, known, solve
 from metabelief.priors.base import Prior, take

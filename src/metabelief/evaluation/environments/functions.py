@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from metabelief.beliefs.features import FeatureBelief
-from metabelief.core.features import Features
 from metabelief.core.history import History, Step
 from metabelief.core.limits import check_limit
 from metabelief.core.problem import Problem
+from metabelief.core.spaces.features import Features
 from metabelief.evaluation.environments.base import Environment
 from metabelief.planners.candidates.refine import refine
 from metabelief.priors.features import FeaturePrior

@@ -14,7 +14,7 @@ from metabelief.beliefs.tabular import Forecast, TabularBelief
 from metabelief.core.history import History
 from metabelief.core.outcomes.category import Category
 from metabelief.core.outcomes.normal import Normal
-from metabelief.core.tabular import Tabular
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.evaluation import baselines
 from metabelief.evaluation.questions.base import FUTURES, JOINT_STEPS, Defaults, Questions
 from metabelief.histories.behaviours import BEHAVIOURS, Behaviours

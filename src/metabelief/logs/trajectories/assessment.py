@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from metabelief.core.history import History
-from metabelief.core.parts import Part
+from metabelief.core.spaces.parts import Part
 from metabelief.logs.held_out import judged
 from metabelief.logs.trajectories.linear import LinearMixedModel
 from metabelief.logs.trajectories.reading import Trajectories

@@ -16,9 +16,9 @@ from torch.distributions import Categorical, Distribution
 
 from metabelief.core.history import History
 from metabelief.core.outcomes.base import Head
-from metabelief.core.parts import Part
-from metabelief.core.space import Space
-from metabelief.core.tabular import Tabular
+from metabelief.core.spaces.parts import Part
+from metabelief.core.spaces.space import Space
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.logs.trajectories.fit import descend, optimisers_of
 from metabelief.logs.trajectories.reading import Trajectories
 from metabelief.model.decoder import Decoder

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from metabelief.core.muon import Muon
+from metabelief.core.numerics.muon import Muon
 from metabelief.logs.trajectories.codes import DRIFTING, FIXED, TaskCodes
 from metabelief.logs.trajectories.reading import Trajectories
 from metabelief.model.decoder import Decoder

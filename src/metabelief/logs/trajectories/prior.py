@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from metabelief.core.problem import Problem
+from metabelief.core.runtime.torch_state import isolated
 from metabelief.core.seeds import generator
-from metabelief.core.space import Space
-from metabelief.core.tabular import Tabular
-from metabelief.core.torch_state import isolated
+from metabelief.core.spaces.space import Space
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.logs.held_out import Split, digest
 from metabelief.logs.trajectories import assessment
 from metabelief.logs.trajectories.codes import TaskCodes

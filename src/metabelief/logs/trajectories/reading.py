@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 
 from metabelief.core.history import History
-from metabelief.core.space import Space
+from metabelief.core.spaces.space import Space
 from metabelief.logs.columns import checked_direction, read_columns, unused
 from metabelief.logs.encoding import Encoding
 from metabelief.logs.layout import ActionsInContext, Layout

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from metabelief.core.limits import check_limit
-from metabelief.core.named import NamedIds, NamedVector
 from metabelief.core.outcomes.skewed import Skewed
-from metabelief.core.space import Rewards, Space
-from metabelief.core.tabular import Tabular
+from metabelief.core.spaces.named import NamedIds, NamedVector
+from metabelief.core.spaces.space import Rewards, Space
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.logs.encoding import Levels, Number
 from metabelief.tables.table import Table
 

@@ -16,9 +16,9 @@ from metabelief.beliefs.base import Belief, batch_size
 from metabelief.core.history import History
 from metabelief.core.outcomes.conjugate_heads import COUNT_FEATURES, NormalInverseGammaHead, count_features
 from metabelief.core.outcomes.families import CERTAIN
-from metabelief.core.space import Space
+from metabelief.core.spaces.space import Space
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.core.statistics import Statistics
-from metabelief.core.tabular import Tabular
 from metabelief.histories.pooled import PrefixBatches
 from metabelief.histories.sampler import Sampler
 from metabelief.model.layers import Block, KeysValues

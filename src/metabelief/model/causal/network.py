@@ -8,8 +8,8 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from metabelief.core.outcomes.conjugate_heads import COUNT_FEATURES, count_features
-from metabelief.core.space import Space
-from metabelief.core.tabular import Tabular
+from metabelief.core.spaces.space import Space
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.model.causal.finite import FiniteCausalTransformer
 from metabelief.model.layers import Block
 from metabelief.model.network import Network

@@ -12,10 +12,10 @@ from torch import Tensor
 from metabelief.beliefs.correlated import correlated_normals
 from metabelief.beliefs.features import FeatureBelief, Inputs
 from metabelief.beliefs.marginals import Labels, Marginals, Warp
-from metabelief.core.features import Features
 from metabelief.core.history import History
 from metabelief.core.limits import check_limit
-from metabelief.core.once import once
+from metabelief.core.runtime.once import once
+from metabelief.core.spaces.features import Features
 from metabelief.model.gp.processes import GaussianProcesses
 from metabelief.model.gp.readouts import LabelReadout, RealReadout
 from metabelief.model.gp.scaling import Scaling

@@ -13,8 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from metabelief.core.once import once
-from metabelief.core.similarity import matern, matern_slope
+from metabelief.core.numerics.similarity import matern, matern_slope
+from metabelief.core.runtime.once import once
 
 STATIONARY = ("rbf", "rbf times linear", "matern")  # the terms that have lengthscales
 TRENDS = ("constant", "linear", "quadratic", "smooth additive", "wiggly additive")

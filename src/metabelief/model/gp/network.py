@@ -13,9 +13,9 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from metabelief.beliefs.base import Belief, batch_size
-from metabelief.core.features import Features
 from metabelief.core.history import History
-from metabelief.core.space import Space
+from metabelief.core.spaces.features import Features
+from metabelief.core.spaces.space import Space
 from metabelief.histories.features import LABELS, PointBatch, PointBatches, draw_points
 from metabelief.model.gp.belief import Ensemble, EnsembleBelief
 from metabelief.model.gp.processes import GaussianProcesses

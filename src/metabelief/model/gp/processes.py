@@ -12,8 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from metabelief.beliefs.marginals import Warp
-from metabelief.core.gaussian import JITTER, Conditioning
-from metabelief.core.once import once
+from metabelief.core.numerics.gaussian import JITTER, Conditioning
+from metabelief.core.runtime.once import once
 from metabelief.model.gp.kernel import Columns, Gram, Kernel
 
 _ROWS_AT_ONCE = 256  # of a long history, so that memory does not grow with it

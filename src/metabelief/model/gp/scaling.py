@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from metabelief.beliefs.marginals import STRAIGHT, Marginals, Warp
-from metabelief.core.features import Features
 from metabelief.core.history import History
+from metabelief.core.spaces.features import Features
 from metabelief.model.gp.kernel import UNIFORM_VARIANCE, Columns
 from metabelief.model.gp.processes import Observations
 

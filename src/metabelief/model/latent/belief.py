@@ -18,9 +18,9 @@ from metabelief.beliefs.simulators import Origin
 from metabelief.beliefs.weighted import WorldsBelief
 from metabelief.core.history import History
 from metabelief.core.limits import check_limit
-from metabelief.core.once import once
+from metabelief.core.runtime.once import once
 from metabelief.core.seeds import generator
-from metabelief.core.space import Space
+from metabelief.core.spaces.space import Space
 from metabelief.model.decoder import Decoder
 from metabelief.model.format import fingerprint
 from metabelief.model.latent.codes import Codes

@@ -3,9 +3,9 @@
 import inspect
 from collections.abc import Collection
 
-from metabelief.core.features import Features
 from metabelief.core.seeds import generator
-from metabelief.core.tabular import Tabular
+from metabelief.core.spaces.features import Features
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.model.latent.network import LatentNetwork
 from metabelief.priors.base import Prior
 

@@ -12,9 +12,9 @@ from metabelief.beliefs.base import Prediction
 from metabelief.beliefs.features import FeatureBelief, Inputs
 from metabelief.beliefs.marginals import Labels, Marginals
 from metabelief.beliefs.particles.finite import matching_strength
-from metabelief.core.features import Features
 from metabelief.core.history import History
 from metabelief.core.outcomes.base import Head
+from metabelief.core.spaces.features import Features
 from metabelief.model.latent.belief import LatentBelief
 
 _WORLDS = 64  # that planners' marginals come from

@@ -15,7 +15,6 @@ from metabelief.beliefs.mixture import Mixture
 from metabelief.beliefs.pooled import PooledBelief
 from metabelief.beliefs.tabular import Forecast, TabularBelief
 from metabelief.core.history import History
-from metabelief.core.once import once
 from metabelief.core.outcomes.category import Category
 from metabelief.core.outcomes.families import (
     ABSENT,
@@ -27,8 +26,9 @@ from metabelief.core.outcomes.families import (
     NormalInverseGamma,
 )
 from metabelief.core.outcomes.normal import Normal
+from metabelief.core.runtime.once import once
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.core.statistics import Statistics
-from metabelief.core.tabular import Tabular
 from metabelief.core.worlds import Worlds
 from metabelief.model.latent.belief import LatentBelief
 from metabelief.model.tables import decode_tables

@@ -16,11 +16,11 @@ from torch import Tensor
 from metabelief.beliefs.base import Belief
 from metabelief.core.arrays import numbers, whole
 from metabelief.core.catalog import check_name, names
-from metabelief.core.features import Features
 from metabelief.core.history import History
 from metabelief.core.limits import check_limit
-from metabelief.core.space import Space
-from metabelief.core.tabular import Tabular
+from metabelief.core.spaces.features import Features
+from metabelief.core.spaces.space import Space
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.histories.latent import LatentBatch, LatentBatches
 from metabelief.histories.trajectories import STARTS, Player, Trajectories, sample_starts, sample_trajectories
 from metabelief.model.decoder import Decoder, GatedNetwork

@@ -22,7 +22,7 @@ from metabelief.core.outcomes.conjugate_heads import (
     count_features,
 )
 from metabelief.core.outcomes.families import SURE
-from metabelief.core.space import Space
+from metabelief.core.spaces.space import Space
 from metabelief.core.statistics import Statistics
 from metabelief.histories.pooled import PooledBatches
 from metabelief.histories.sampler import Sampler

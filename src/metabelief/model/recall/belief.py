@@ -11,10 +11,10 @@ from torch import Tensor
 from metabelief.beliefs.correlated import correlated_normals
 from metabelief.beliefs.features import FeatureBelief, Inputs
 from metabelief.beliefs.marginals import Marginals, NormalMixture
-from metabelief.core.features import Features
 from metabelief.core.history import History
 from metabelief.core.limits import check_limit
-from metabelief.core.moments import pool_moments
+from metabelief.core.numerics.moments import pool_moments
+from metabelief.core.spaces.features import Features
 from metabelief.model.recall.memory import Memory, Recalled
 from metabelief.model.recall.regression import Regression
 from metabelief.model.recall.resemblance import Profile

@@ -6,8 +6,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from metabelief.core.gaussian import Conditioning
-from metabelief.core.similarity import distance, matern, same
+from metabelief.core.numerics.gaussian import Conditioning
+from metabelief.core.numerics.similarity import distance, matern, same
 from metabelief.priors.past import PastTasks
 
 FEW, _ENOUGH = 24, 48  # past tasks

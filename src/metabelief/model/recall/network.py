@@ -17,9 +17,9 @@ from torch import Tensor, nn
 
 from metabelief.beliefs.base import batch_size
 from metabelief.beliefs.marginals import Marginals
-from metabelief.core.features import Features
-from metabelief.core.similarity import same
-from metabelief.core.space import Space
+from metabelief.core.numerics.similarity import same
+from metabelief.core.spaces.features import Features
+from metabelief.core.spaces.space import Space
 from metabelief.histories.recall import RecallBatch, RecallBatches, past_tasks
 from metabelief.model.network import Network
 from metabelief.model.recall.analogues import with_analogues

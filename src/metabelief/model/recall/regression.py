@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from metabelief.core.gaussian import Conditioning
-from metabelief.core.similarity import distance, matern, same
+from metabelief.core.numerics.gaussian import Conditioning
+from metabelief.core.numerics.similarity import distance, matern, same
 from metabelief.model.recall.memory import Memory, Recalled
 
 # Starting values: variances, in units of a task's own, then the other hyperparameters of a process.

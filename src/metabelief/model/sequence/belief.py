@@ -11,9 +11,9 @@ from metabelief.beliefs.base import Belief, Prediction, batch_size
 from metabelief.core.arrays import whole
 from metabelief.core.history import History
 from metabelief.core.limits import check_limit
-from metabelief.core.once import once
+from metabelief.core.runtime.once import once
 from metabelief.core.seeds import Seed, generator
-from metabelief.core.space import Space
+from metabelief.core.spaces.space import Space
 from metabelief.model.decoder import Decoder
 from metabelief.model.worlds import DecodedWorlds
 

@@ -12,12 +12,12 @@ from metabelief.beliefs.base import batch_size
 from metabelief.beliefs.mixture import Mixture
 from metabelief.beliefs.tabular import Forecast, TabularBelief
 from metabelief.core.history import History
-from metabelief.core.once import once
 from metabelief.core.outcomes.category import Category
 from metabelief.core.outcomes.families import CERTAIN
+from metabelief.core.runtime.once import once
 from metabelief.core.seeds import dirichlet, generator
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.core.statistics import Statistics
-from metabelief.core.tabular import Tabular
 from metabelief.core.worlds import Worlds
 from metabelief.model.sequence.belief import SequenceBelief
 from metabelief.model.tables import decode_tables

@@ -10,7 +10,7 @@ from torch import Tensor
 from metabelief.beliefs.features import FeatureBelief, Inputs
 from metabelief.beliefs.marginals import Labels, Marginals
 from metabelief.core.limits import check_limit
-from metabelief.core.once import once
+from metabelief.core.runtime.once import once
 from metabelief.planners.arms import Arms, expected_rise
 
 SHORTLIST = 128  # candidates whose knowledge gradient is worked out, and rivals that each is set against

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from metabelief.beliefs.features import FeatureBelief
-from metabelief.core.features import Features, log_uniform
+from metabelief.core.spaces.features import Features, log_uniform
 
 Snap = Callable[[np.ndarray], np.ndarray]  # [points, inputs] to the nearest points that can be tried
 

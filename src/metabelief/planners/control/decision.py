@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from metabelief.beliefs.simulators import Simulators, WeightedWorlds
-from metabelief.core.once import once
 from metabelief.core.problem import Problem
+from metabelief.core.runtime.once import once
 from metabelief.planners.base import Planner
 from metabelief.planners.control.hyper_states import wander
 from metabelief.planners.control.rules import ControlRules

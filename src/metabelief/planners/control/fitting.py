@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from metabelief.beliefs.simulators import Simulators
-from metabelief.core.muon import Muon
+from metabelief.core.numerics.muon import Muon
 from metabelief.planners.control.hyper_states import HyperStates
 from metabelief.planners.control.networks import WIDTH, ActorCritic
 from metabelief.planners.control.rules import ControlRules

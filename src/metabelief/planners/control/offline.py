@@ -18,7 +18,7 @@ from rich.progress import track
 from torch import Tensor
 
 from metabelief.beliefs.simulators import FromModel, Origin, Simulators, WeightedWorlds
-from metabelief.core.files import replacing
+from metabelief.core.runtime.files import replacing
 from metabelief.planners.control.decision import ControlDecision
 from metabelief.planners.control.fitting import POOL, fit
 from metabelief.planners.control.hyper_states import wander

@@ -10,10 +10,10 @@ from metabelief.beliefs.simulators import Simulators
 from metabelief.core.arrays import indices, numbers
 from metabelief.core.history import Step
 from metabelief.core.limits import LIMITS
-from metabelief.core.once import once
-from metabelief.core.parts import Ids, Vector
 from metabelief.core.problem import Problem
-from metabelief.core.space import Space
+from metabelief.core.runtime.once import once
+from metabelief.core.spaces.parts import Ids, Vector
+from metabelief.core.spaces.space import Space
 
 _FORESIGHT = (30, 50)  # the least and the most steps for 1 / (1 − discount)
 _FAR = 100  # steps

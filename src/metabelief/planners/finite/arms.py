@@ -4,8 +4,8 @@ import numpy as np
 
 from metabelief.beliefs.tabular import TabularBelief
 from metabelief.core.limits import check_limit
-from metabelief.core.once import once
 from metabelief.core.rules import Rules
+from metabelief.core.runtime.once import once
 from metabelief.planners.arms import Arms
 from metabelief.planners.finite.solve import known
 from metabelief.planners.finite.urns import Moments, UrnReader, Urns, average, moments

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from metabelief.core.compiled import compiled
+from metabelief.core.runtime.compiled import compiled
 from metabelief.planners.finite.solve import elapsed
 
 DEEPEST = 1024  # pulls of a Beta arm that are followed one by one

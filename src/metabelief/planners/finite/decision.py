@@ -7,9 +7,9 @@ import numpy as np
 
 from metabelief.beliefs.tabular import TabularBelief
 from metabelief.core.arrays import indices, numbers
-from metabelief.core.once import once
 from metabelief.core.problem import Problem
 from metabelief.core.rules import Rules
+from metabelief.core.runtime.once import once
 from metabelief.planners.decision import Decision, Options
 from metabelief.planners.finite.arms import BanditArms
 from metabelief.planners.finite.solve import KnownMDP, Solution, solve

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from metabelief.core.compiled import compiled
+from metabelief.core.runtime.compiled import compiled
 
 
 @compiled

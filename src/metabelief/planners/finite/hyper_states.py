@@ -9,10 +9,10 @@ import torch
 from scipy.special import roots_hermitenorm
 
 from metabelief.beliefs.tabular import TabularBelief
-from metabelief.core.compiled import compiled
 from metabelief.core.history import History
 from metabelief.core.limits import check_limit
 from metabelief.core.rules import Rules
+from metabelief.core.runtime.compiled import compiled
 from metabelief.planners.finite.hashing import scramble
 
 _REAL_OUTCOMES = 7  # Gauss–Hermite nodes that stand for a real reward

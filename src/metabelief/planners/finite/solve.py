@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metabelief.core.compiled import compiled
 from metabelief.core.rules import Rules
+from metabelief.core.runtime.compiled import compiled
 from metabelief.core.worlds import Worlds
 
 TIED = 1e-12  # values this close, relative to their size, differ by rounding alone

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 from metabelief.beliefs.mixture import Mixture
-from metabelief.core.compiled import compiled
 from metabelief.core.outcomes.dirichlet_process import DirichletProcess, DirichletProcessMixture
 from metabelief.core.outcomes.families import CERTAIN, Conjugate, Dirichlet, Family, Known, NormalInverseGamma
 from metabelief.core.rules import Rules
+from metabelief.core.runtime.compiled import compiled
 from metabelief.planners.finite import solve
 
 _NEGLIGIBLE = 1e-14  # a component's weight

@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from metabelief.core.compiled import compiled
+from metabelief.core.runtime.compiled import compiled
 from metabelief.planners.agent import ValuePlanner
 from metabelief.planners.finite.decision import FiniteDecision
 from metabelief.planners.finite.solve import known

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metabelief.core.compiled import compiled, inlined
 from metabelief.core.rules import Rules
+from metabelief.core.runtime.compiled import compiled, inlined
 from metabelief.planners.finite.hashing import mix
 from metabelief.planners.finite.solve import TIED, induct
 from metabelief.planners.finite.urns import Urns, place

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metabelief.core.compiled import compiled
 from metabelief.core.problem import Problem
 from metabelief.core.rules import Rules
+from metabelief.core.runtime.compiled import compiled
 from metabelief.planners.finite.decision import FiniteDecision
 from metabelief.planners.finite.solve import TOLERANCE, KnownMDP, elapsed, induct, solve, stationary
 from metabelief.planners.finite.urns import Urns, average, moments, of_task

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metabelief.core.compiled import compiled
+from metabelief.core.runtime.compiled import compiled
 
 _ENTRIES, _NODES = 4_000_000, 500_000  # the most nodes × actions, and nodes
 _RIVAL = 2.5  # an action stays in the trials while it is within this many standard errors of the best

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metabelief.core.compiled import compiled, inlined
 from metabelief.core.rules import Rules
+from metabelief.core.runtime.compiled import compiled, inlined
 from metabelief.planners.finite.hashing import mix, uniform
 from metabelief.planners.finite.urns import Urns
 from metabelief.planners.tree.lazy_world import Draws, draw

@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from metabelief.core.compiled import compiled
-from metabelief.core.cores import cores, spread
 from metabelief.core.limits import LIMITS, check_limit
 from metabelief.core.rules import Rules
+from metabelief.core.runtime.compiled import compiled
+from metabelief.core.runtime.cores import cores, spread
 from metabelief.planners.agent import ValuePlanner
 from metabelief.planners.control import offline
 from metabelief.planners.control.decision import ControlDecision

@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import PositiveInt
 from scipy.special import softmax
 
-from metabelief.core.features import Features, log_uniform
 from metabelief.core.seeds import choose
+from metabelief.core.spaces.features import Features, log_uniform
 from metabelief.priors.base import Tasks
 from metabelief.priors.features import FeaturePrior
 

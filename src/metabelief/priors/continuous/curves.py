@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
 from metabelief.beliefs.base import Belief
-from metabelief.core.features import Features
+from metabelief.core.spaces.features import Features
 from metabelief.exact.gaussian_process import GaussianProcessBelief
 from metabelief.exact.linear import LinearBelief
 from metabelief.priors.base import Tasks

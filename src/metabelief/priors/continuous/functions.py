@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
-from metabelief.core.features import Features, log_uniform
+from metabelief.core.spaces.features import Features, log_uniform
 from metabelief.priors.base import Tasks
 from metabelief.priors.features import FeaturePrior
 

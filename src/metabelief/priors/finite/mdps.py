@@ -10,7 +10,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from metabelief.beliefs.base import Belief
 from metabelief.beliefs.pooled import ConjugateBelief
 from metabelief.core.seeds import dirichlet
-from metabelief.core.tabular import Tabular
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.core.worlds import Worlds
 from metabelief.exact import conjugate
 from metabelief.priors.tabular import TabularPrior

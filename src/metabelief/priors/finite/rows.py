@@ -15,7 +15,7 @@ from metabelief.beliefs.sparse import SparseDirichlet
 from metabelief.core.limits import check_limit
 from metabelief.core.outcomes.families import ABSENT, SURE, Conjugate, Dirichlet
 from metabelief.core.problem import Problem
-from metabelief.core.tabular import Tabular
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.core.worlds import Worlds
 from metabelief.exact import conjugate
 from metabelief.priors.finite.grids import neighbours, square

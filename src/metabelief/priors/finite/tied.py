@@ -10,7 +10,7 @@ from pydantic import Field, PositiveInt
 
 from metabelief.beliefs.base import Belief
 from metabelief.core.problem import Problem
-from metabelief.core.tabular import Tabular
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.core.worlds import Worlds
 from metabelief.exact.enumeration import EnumeratedBelief
 from metabelief.exact.shared_rate import SharedRateBelief

@@ -9,7 +9,7 @@ from pydantic import PositiveFloat, PositiveInt
 
 from metabelief.beliefs.base import Belief
 from metabelief.core.history import Step
-from metabelief.core.space import Space
+from metabelief.core.spaces.space import Space
 from metabelief.exact.linear_dynamics import LinearDynamicsBelief
 from metabelief.priors.simulators.base import Simulator, box, normal_log_density
 

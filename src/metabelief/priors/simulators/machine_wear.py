@@ -9,7 +9,7 @@ from scipy.special import gammainc, gammaln
 
 from metabelief.beliefs.base import Belief
 from metabelief.beliefs.particles.finite import Cloud, FiniteParticles
-from metabelief.core.tabular import Tabular
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.exact.quadrature import grid, midpoints
 from metabelief.priors.base import Prior
 from metabelief.priors.tabular import enumerated_worlds

@@ -9,7 +9,7 @@ from scipy.special import ndtr
 from metabelief.beliefs.base import Belief
 from metabelief.beliefs.particles.belief import ParticleBelief
 from metabelief.core.history import Step
-from metabelief.core.space import Space
+from metabelief.core.spaces.space import Space
 from metabelief.exact.quadrature import midpoints
 from metabelief.priors.simulators.base import RULED_OUT, Simulator, box, normal_log_density
 

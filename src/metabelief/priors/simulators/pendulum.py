@@ -10,7 +10,7 @@ from scipy.special import log_ndtr
 from metabelief.beliefs.base import Belief
 from metabelief.beliefs.particles.belief import ParticleBelief
 from metabelief.core.history import Step
-from metabelief.core.space import Space
+from metabelief.core.spaces.space import Space
 from metabelief.exact.quadrature import grid, midpoints
 from metabelief.priors.simulators.base import Simulator, box, normal_log_density
 

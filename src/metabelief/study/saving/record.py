@@ -23,7 +23,7 @@ from pydantic import (
 )
 
 from metabelief.core import catalog
-from metabelief.core.files import read_versioned, write_text
+from metabelief.core.runtime.files import read_versioned, write_text
 from metabelief.model.model import Model
 from metabelief.planners.base import Planner, planner
 from metabelief.study.inputs.frames import plain

@@ -13,7 +13,7 @@ from metabelief.beliefs.tabular import TabularBelief
 from metabelief.core.limits import LIMITS
 from metabelief.core.problem import Problem
 from metabelief.core.rules import Rules
-from metabelief.core.tabular import Tabular
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.logs.encoding import Encoding, Levels
 from metabelief.model.model import Model
 from metabelief.planners.finite.arms import BanditArms

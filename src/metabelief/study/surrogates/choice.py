@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
-from metabelief.core.features import Features
 from metabelief.core.limits import LIMITS
-from metabelief.core.tabular import Tabular
+from metabelief.core.spaces.features import Features
+from metabelief.core.spaces.tabular import Tabular
 from metabelief.model.folder import load
 from metabelief.model.model import Model
 from metabelief.study.surrogates.arms import ArmSurrogate

@@ -15,7 +15,7 @@ from scipy.spatial import KDTree
 
 from metabelief.beliefs.features import FeatureBelief, single_pulls
 from metabelief.core.limits import check_limit
-from metabelief.core.moments import pool_moments
+from metabelief.core.numerics.moments import pool_moments
 
 _POOLED = 5  # so many results at one input, or more, are averaged
 # They then reach a scale-free model as four rows, with the same mean and standard error.

@@ -9,7 +9,7 @@ from scipy.special import gammaincinv, ndtri
 
 from metabelief.beliefs.base import Belief
 from metabelief.beliefs.features import FeatureBelief
-from metabelief.core.features import Features
+from metabelief.core.spaces.features import Features
 from metabelief.logs.encoding import Encoding, Number
 from metabelief.model.model import Model
 from metabelief.planners.candidates.refine import distances

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from metabelief.core.catalog import check_name
-from metabelief.core.parts import Ids, Vector
+from metabelief.core.spaces.parts import Ids, Vector
 
 
 @dataclass(frozen=True)

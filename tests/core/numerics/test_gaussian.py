@@ -3,8 +3,8 @@ import pytest
 import torch
 from scipy.stats import multivariate_normal
 
-from metabelief.core.gaussian import Conditioning, cholesky
-from metabelief.core.moments import pool_moments
+from metabelief.core.numerics.gaussian import Conditioning, cholesky
+from metabelief.core.numerics.moments import pool_moments
 
 
 def test_the_density_of_the_observed_rows_is_scipys():

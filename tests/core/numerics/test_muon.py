@@ -1,6 +1,6 @@
 import torch
 
-from metabelief.core.muon import Muon
+from metabelief.core.numerics.muon import Muon
 
 
 def test_it_takes_the_steps_of_torchs_own_to_the_precision_of_bfloat16():

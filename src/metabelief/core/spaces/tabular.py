@@ -14,12 +14,12 @@ from torch import Tensor
 from metabelief.core.arrays import flags, indices, numbers, whole
 from metabelief.core.history import History
 from metabelief.core.limits import check_limit
-from metabelief.core.named import NamedIds
 from metabelief.core.outcomes.category import AMBIGUOUS_SUM, Category, Label
 from metabelief.core.outcomes.conjugate import ConjugateOutcome
-from metabelief.core.parts import Ids
 from metabelief.core.problem import Problem
-from metabelief.core.space import Rewards, Space, reward_kind
+from metabelief.core.spaces.named import NamedIds
+from metabelief.core.spaces.parts import Ids
+from metabelief.core.spaces.space import Rewards, Space, reward_kind
 from metabelief.core.statistics import Statistics
 from metabelief.core.stored import restored
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy import integrate, stats
 
-from metabelief.core.univariate import Univariate
+from metabelief.core.numerics.univariate import Univariate
 
 
 class Mixed(Univariate):

@@ -11,7 +11,7 @@ import torch
 import metabelief as mb
 from metabelief.core import catalog
 
-SAVED = sorted(card.parent for card in (Path(__file__).parents[1] / "saved").glob("*/*/model.json"))
+SAVED = sorted(card.parent for card in (Path(__file__).parents[2] / "saved").glob("*/*/model.json"))
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import weakref
 
 import pytest
 
-from metabelief.core import cores
+from metabelief.core.runtime import cores
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,6 @@
 from numba.core import caching
 
-from metabelief.core.compiled import compiled
+from metabelief.core.runtime.compiled import compiled
 
 
 def double(number):

@@ -10,8 +10,8 @@ from metabelief.core.catalog import check_name
 from metabelief.core.limits import check_limit
 from metabelief.core.outcomes.category import Label
 from metabelief.core.outcomes.normal import Normal
-from metabelief.core.parts import Arm, Vector
-from metabelief.core.space import Space
+from metabelief.core.spaces.parts import Arm, Vector
+from metabelief.core.spaces.space import Space
 
 
 @dataclass(frozen=True, kw_only=True)

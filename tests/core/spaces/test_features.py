@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from metabelief.core.features import Features
+from metabelief.core.spaces.features import Features
 
 MIXED = Features(inputs=2, levels=(0, 3), max_inputs=5)
 CONTEXTUAL = Features(contexts=2, actions=3)

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metabelief.core import named  # noqa: F401  # a saved space may name its classes, as it may those of `skewed`
 from metabelief.core.arrays import align, numbers
 from metabelief.core.catalog import check_name
 from metabelief.core.history import History, Step
@@ -19,17 +18,18 @@ from metabelief.core.outcomes.base import Outcome
 from metabelief.core.outcomes.category import Category, Flag
 from metabelief.core.outcomes.conjugate import ConjugateOutcome
 from metabelief.core.outcomes.normal import Normal
-from metabelief.core.parts import Ids, Part, as_part
 from metabelief.core.problem import Problem
+from metabelief.core.spaces import named  # noqa: F401  # a saved space may name its classes, as it may those of `skewed`
+from metabelief.core.spaces.parts import Ids, Part, as_part
 from metabelief.core.stored import restored
 
 Form = TypeVar("Form", bound="Space")
 Rewards = Sequence[float] | Literal["real"] | Outcome | None
 # The ways to build a space, by the names that model folders give them.
 _KINDS = {
-    "parts": "metabelief.core.space.Space",
-    "tabular": "metabelief.core.tabular.Tabular",
-    "features": "metabelief.core.features.Features",
+    "parts": "metabelief.core.spaces.space.Space",
+    "tabular": "metabelief.core.spaces.tabular.Tabular",
+    "features": "metabelief.core.spaces.features.Features",
 }
 
 
