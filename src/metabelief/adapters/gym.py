@@ -31,10 +31,8 @@ class PriorEnv(gym.Env[Any, Any]):
 
     def __init__(self, prior: Prior, problem: Problem) -> None:
         self.prior, self.problem, self._space = prior, problem, prior.space
-        self.observation_space, self.action_space = (
-            gym_space(self._space.state),
-            gym_space(self._space.action),
-        )
+        self.observation_space = gym_space(self._space.state)
+        self.action_space = gym_space(self._space.action)
         states, actions = (getattr(space, "n", 1) for space in (self.observation_space, self.action_space))
         self._allowed = flags("allowed", problem.allowed, True, [(states, actions), (actions,)])
         self._terminal = flags("terminal", problem.terminal, False, [(states,)])
@@ -151,10 +149,8 @@ class BeliefWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructor
         # Our own environments report each outcome as it was, whatever wrappers lie between.
         self._ours = env.unwrapped if isinstance(env.unwrapped, PriorEnv) else None
         source = self._ours or env
-        self._states, self._actions = (
-            Codec(source.observation_space, "states"),
-            Codec(source.action_space, "actions"),
-        )
+        self._states = Codec(source.observation_space, "states")
+        self._actions = Codec(source.action_space, "actions")
         for what, codec, part in (
             ("states", self._states, belief.space.state),
             ("actions", self._actions, belief.space.action),

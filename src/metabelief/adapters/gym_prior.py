@@ -140,10 +140,8 @@ class GymPrior(Prior):
                 "a Gymnasium environment goes on only from the state that reset or step gave last, "
                 "so it cannot be tried twice, or from another state"
             )
-        reward, results = (
-            np.zeros(len(slots)),
-            self._pool.call("step", slots[live], action[live].tolist()),
-        )
+        reward = np.zeros(len(slots))
+        results = self._pool.call("step", slots[live], action[live].tolist())
         for row, (observation, reward[row], ended) in zip(np.flatnonzero(live), results, strict=True):
             slots[row].state, slots[row].ended = observation, ended
         return reward, np.array([slot.state for slot in slots]), np.array([slot.ended for slot in slots])

@@ -159,10 +159,8 @@ class _Axis:
                 for step in range(steps + 1)
             ]
         else:
-            self.declared, self.step = (
-                Integer(0, steps),
-                (distribution.low, distribution.step, distribution.high),
-            )
+            self.declared = Integer(0, steps)
+            self.step = (distribution.low, distribution.step, distribution.high)
 
     def holds(self, value: Any) -> bool:
         """False for an enqueued value outside the distribution, which Optuna lets through."""

@@ -35,9 +35,8 @@ class FeatureBelief(Belief):
 
     space: Features
     history: History  # [size, rows], imagined rows included
-    supposed = (
-        0  # how many of the last rows were taken in by a shortcut of `assume`, and not as `absorb` would
-    )
+    # How many of the last rows were taken in by a shortcut of `assume`, and not as `absorb` would.
+    supposed = 0
 
     def marginals(self, state: Tensor, action: Tensor) -> Marginals:
         """The distribution of a real outcome at checked inputs."""

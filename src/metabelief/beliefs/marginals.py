@@ -14,9 +14,8 @@ from metabelief.core.runtime.once import once
 
 LOG_ROOT_TAU = 0.5 * math.log(2 * math.pi)
 STRAIGHT = 1e-9  # the bend of a warp that changes nothing
-_BISECTIONS = (
-    20  # of a quantile's bracket, within which the distribution function is then taken to be straight
-)
+# of a quantile's bracket, within which the distribution function is then taken to be straight
+_BISECTIONS = 20
 _ASYMPTOTIC = 1e3  # sds, past which the expected excess is its leading term
 
 

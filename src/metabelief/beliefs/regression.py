@@ -27,12 +27,8 @@ _LENGTHSCALES, _WAVES = (4.0, 1.6, 0.7), 64  # in units of the inputs; features 
 _INTERACTING = 3  # inputs on which a feature depends, on average
 _EVIDENCE_STEPS, _NEWTON_STEPS = 6, 12
 _LEAST_NOISE = 1e-4  # variance, as a share of an output's own
-_ENDING_SDS = (
-    5.0,
-    0.5,
-    0.5 / _WAVES**0.5,
-    3.0,
-)  # in an ending's logit: constant, linear, cosine and square terms
+# in an ending's logit: constant, linear, cosine and square terms
+_ENDING_SDS = 5.0, 0.5, 0.5 / _WAVES**0.5, 3.0
 _MEMBERS = 16  # of the ensemble that planners get
 _CODE = 4  # coordinates that tell worlds apart
 _PREDICTING = 256  # worlds whose moments give a prediction

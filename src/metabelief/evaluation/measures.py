@@ -15,9 +15,8 @@ from metabelief.evaluation.questions.base import Questions
 from metabelief.priors.base import Prior
 
 LEVEL = 0.9  # of the intervals whose coverage is measured
-_SETTLED = (
-    1e-6  # a posterior sd this small, relative to the outcomes' range, leaves no error to express in sds
-)
+# A posterior sd this small, relative to the outcomes' range, leaves no error to express in sds.
+_SETTLED = 1e-6
 
 
 def measure(

@@ -136,10 +136,8 @@ def draw_play(start: Belief, rows: History, earned: np.ndarray, episode: int | N
     )
     for task, (path, reward, *_) in enumerate(grid.T):
         live = rows.count[task].numpy() > 0
-        step, ends = (
-            np.flatnonzero(live),
-            torch.stack([rows.state[task], rows.next_state[task]], 1).numpy()[live],
-        )
+        step = np.flatnonzero(live)
+        ends = torch.stack([rows.state[task], rows.next_state[task]], 1).numpy()[live]
         if ends.shape[-1] > 1:
             lines = LineCollection(
                 list(ends[..., :2]), array=step, cmap="viridis", clim=(0, steps), linewidth=2

@@ -83,11 +83,9 @@ def played_histories(
 
     def histories(size: int, steps: int, rng: np.random.Generator) -> tuple[Any, History]:
         """A history that is longer than the problem is several runs of it, with the belief carried on."""
-        world, held, rows = (
-            Environment(prior, belief, problem, size, rng),
-            belief.fork(size),
-            prior.space.empty_history(size),
-        )
+        world = Environment(prior, belief, problem, size, rng)
+        held = belief.fork(size)
+        rows = prior.space.empty_history(size)
         while rows.count.sum(1).min() < steps:
             match = _Match(
                 held, prepared, problem, {problem.horizon}, int(rng.integers(2**63)), threading.Event()
@@ -165,10 +163,8 @@ class _Log:
     def __init__(self, space: Space, tasks: int, steps: int) -> None:
         like = vars(space.empty_history(tasks)).values()
         self.rows = History(*(column.new_zeros(tasks, steps, *column.shape[2:]) for column in like))
-        self.earned, self._columns = (
-            np.zeros((tasks, steps)),
-            [part.numpy() for part in vars(self.rows).values()],
-        )
+        self.earned = np.zeros((tasks, steps))
+        self._columns = [part.numpy() for part in vars(self.rows).values()]
 
     def write(self, step: int, rows: History, earned: np.ndarray) -> None:
         self.earned[:, step] = earned[: len(self.earned)]

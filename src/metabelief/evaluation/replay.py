@@ -111,10 +111,8 @@ def model_player(
     if known:
         belief, arms = known.start(model, group.candidates, size, group.descriptions)
     else:
-        belief, arms = (
-            model.belief(tasks=size, actions=len(group.candidates)),
-            np.arange(len(group.candidates)),
-        )
+        belief = model.belief(tasks=size, actions=len(group.candidates))
+        arms = np.arange(len(group.candidates))
     return Bandits(belief, arms, objective, rng, **bandit)
 
 

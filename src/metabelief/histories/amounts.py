@@ -22,10 +22,8 @@ from metabelief.priors.base import Prior, take
 from metabelief.priors.tabular import TabularPrior
 
 _INPUTS, _PULLS = 1000, 200  # of the sample that shows a prior's shape
-_SKEW, _KURTOSIS = (
-    0.1,
-    0.1,
-)  # in that sample, noise is normal if its typical skewness and excess kurtosis are less
+# in that sample, noise is normal if its typical skewness and excess kurtosis are less
+_SKEW, _KURTOSIS = 0.1, 0.1
 _ROWS, _SUMMED, _MOST_PULLS = 400, 40, 1000  # the most of a typical arm, of one row, and of any arm
 
 

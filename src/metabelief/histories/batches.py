@@ -17,9 +17,8 @@ _SHORTEST = 32  # steps in the shortest batch of sequences
 
 
 class Batches(ABC):
-    per_draw: ClassVar[int] = (
-        1  # batches that one `draw` yields, as simulators run faster on many tasks at once
-    )
+    # Batches that one `draw` yields, as simulators run faster on many tasks at once.
+    per_draw: ClassVar[int] = 1
 
     @abstractmethod
     def draw(self, prior: Prior, size: int, rng: np.random.Generator) -> Iterator[Any]:

@@ -52,18 +52,14 @@ class Hierarchy(TaskModel):
                 else within * np.median(count) ** 0.5
             )
             self.least_noise = 1e-3 * within
-            centres, widths = (
-                [math.log(within), math.log(noise + self.least_noise), centre],
-                [1.5, 1.5, spread],
-            )
+            centres = [math.log(within), math.log(noise + self.least_noise), centre]
+            widths = [1.5, 1.5, spread]
             self.plain = torch.tensor(
                 [centre, (noise / spread) ** 2 + 1e-6, 2, 2 * noise**2 + self.least_noise**2],
                 dtype=torch.float64,
             )
-        self.centres, self.widths = (
-            torch.tensor(centres, dtype=torch.float64),
-            torch.tensor(widths, dtype=torch.float64),
-        )
+        self.centres = torch.tensor(centres, dtype=torch.float64)
+        self.widths = torch.tensor(widths, dtype=torch.float64)
         size = (int(np.clip(np.log2(len(log) / 8), 1 + (effects is not None), 6)), len(centres))
         self.logits = Uncertain(np.zeros(size[0]))
         self.locations = Uncertain(rng.normal(0, 0.4, size))

@@ -17,10 +17,8 @@ from metabelief.logs.variational import TaskModel, Uncertain
 _PARTS = {"level": 0.3, "tilt": 0.3, "smooth": 0.3, "own": 0.1, "noise": 0.02}  # starting variances
 # Without repeats, noise cannot be told from an action's own effect: its share of both.
 _UNREPEATED_NOISE = 0.03
-_RANK, _TASKS_A_DIRECTION = (
-    6,
-    10,
-)  # the most directions in which tasks differ, and the tasks needed to learn each
+# The most directions in which tasks differ, and the tasks needed to learn each.
+_RANK, _TASKS_A_DIRECTION = 6, 10
 _NOISE_DF = 4  # repeats that the process's noise level counts for, against one task's own
 
 

@@ -65,10 +65,8 @@ def _working_response(log: Log, owner: np.ndarray) -> tuple[np.ndarray, np.ndarr
         rate = ((np.bincount(owner, count * result) + 0.5) / (np.bincount(owner, count) + 1))[owner]
         noise = 1 / (count * rate * (1 - rate))
         # With few successes, log odds are linearised about the task's, as in iteratively reweighted least squares.
-        own, linear = (
-            logit((count * result + 0.5) / (count + 1)),
-            logit(rate) + (result - rate) / (rate * (1 - rate)),
-        )
+        own = logit((count * result + 0.5) / (count + 1))
+        linear = logit(rate) + (result - rate) / (rate * (1 - rate))
         result = np.where(noise < 1 / _ENOUGH, own, linear)
     else:
         noise = squares.sum() / max((rows - 1).sum(), 1) / count

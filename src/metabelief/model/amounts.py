@@ -35,9 +35,8 @@ from metabelief.model.network import Network, tabular
 
 _FEATURES, _OUTPUTS = 16, 6
 _LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])  # the quantiles that training scores
-_LEAST_WIDENING = (
-    1.07  # of the standard error; it pays for the lean, and for the t's extra degrees of freedom
-)
+# of the standard error; it pays for the lean, and for the t's extra degrees of freedom
+_LEAST_WIDENING = 1.07
 _MOST_WIDENING = 0.7  # beyond that, in logs, over the root of the rows
 _MOST_BORROWED = 2.0  # rows' worth of the other arms' noise
 _MOST_LEAN = 0.25  # standard errors
@@ -105,11 +104,9 @@ class AmountTransformer(Network):
         arms = _total(tried).clamp(min=1)
         overall = _total(rows.sqrt() * mean) / _total(rows.sqrt()).clamp(min=1)
         between = _total(tried * (mean - overall) ** 2) / (arms - 1).clamp(min=1)
-        mean, pulls, sign = (
-            mean.where(tried, overall),
-            pulls.clamp(min=1),
-            torch.where(overall < 0, -1.0, 1.0),
-        )
+        mean = mean.where(tried, overall)
+        pulls = pulls.clamp(min=1)
+        sign = torch.where(overall < 0, -1.0, 1.0)
 
         # Where no arm's rows differ, nothing shows the noise: it may be all that parts the arms, or their size.
         varied = (squares > 1e-24 * pulls * mean**2) & (degrees > 0)

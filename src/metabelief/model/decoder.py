@@ -32,10 +32,8 @@ class GatedNetwork(nn.Module):
 
     def __init__(self, inputs: int, code: int, outputs: int, width: int, depth: int) -> None:
         super().__init__()
-        self.read_inputs, self.read_code = (
-            nn.Linear(max(inputs, 1), width),
-            nn.Linear(code, width, bias=False),
-        )
+        self.read_inputs = nn.Linear(max(inputs, 1), width)
+        self.read_code = nn.Linear(code, width, bias=False)
         self.gates = nn.ModuleList(nn.Linear(width, 2 * width) for _ in range(depth))
         self.merges = nn.ModuleList(nn.Linear(width, width) for _ in range(depth))
         self.write = nn.Linear(width, outputs)

@@ -63,11 +63,9 @@ def _envelope(mean: np.ndarray, slopes: np.ndarray) -> np.ndarray:
                     for other in range(mean.shape[1]):
                         more = side * (slopes[task, pulled, other] - slopes[task, pulled, line])
                         if more > 0 and mean[task, line] - mean[task, other] < corner * more:
-                            corner, steeper, following = (
-                                (mean[task, line] - mean[task, other]) / more,
-                                more,
-                                other,
-                            )
+                            corner = (mean[task, line] - mean[task, other]) / more
+                            steeper = more
+                            following = other
                     density = math.exp(-(corner**2) / 2) / math.sqrt(2 * math.pi)
                     rise[task, pulled] += steeper * max(
                         density - corner * math.erfc(corner / 2**0.5) / 2, 0.0

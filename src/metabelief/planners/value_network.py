@@ -96,15 +96,11 @@ class ValueNetwork(ValuePlanner):
         return links.action_values(decision.offline(self).value(after), decision.rules.discount)
 
     def work_out(self, decision: FiniteDecision) -> Perceptron:
-        roots, steps, rng = (
-            Layer.of(decision.belief, decision.state),
-            decision.rules.horizon - decision.step,
-            decision.rng,
-        )
-        space, features = (
-            decision.belief.space,
-            _encode(roots[np.zeros(1, int)], decision, decision.step).features.shape[1],
-        )
+        roots = Layer.of(decision.belief, decision.state)
+        steps = decision.rules.horizon - decision.step
+        rng = decision.rng
+        space = decision.belief.space
+        features = _encode(roots[np.zeros(1, int)], decision, decision.step).features.shape[1]
         outcomes = space.actions * space.branching * (7 if space.real else len(space.values))
         runs = min(self.runs, _ENTRIES // (steps * outcomes * features))
         if runs < min(self.runs, _FEWEST_RUNS):
@@ -117,10 +113,8 @@ class ValueNetwork(ValuePlanner):
         for done in range(self.rounds * _SWEEPS if steps > 1 else 0):
             if done % _SWEEPS == 0:
                 starts = roots[rng.integers(len(roots), size=runs)]
-                first, imagined = (
-                    _encode(starts, decision, decision.step),
-                    _imagine(starts, decision, network),
-                )
+                first = _encode(starts, decision, decision.step)
+                imagined = _imagine(starts, decision, network)
             optimiser.param_groups[0]["lr"] = _RATE * (1 - done / (self.rounds * _SWEEPS))
             nodes, target = _targets(first, imagined, network, decision.rules.discount)
             _fit(network, optimiser, nodes, target, rng)

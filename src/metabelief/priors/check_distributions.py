@@ -27,9 +27,8 @@ def check_distributions(prior: Prior, rng: np.random.Generator) -> None:
             gap = first - _features(prior, space.rows(*inputs, stated))
             _expect_zero(gap, f"{prior.name}.step disagrees with its worlds {where}")
         if space.independent_outcomes:
-            gap = (
-                first - second
-            )  # differences between two steps of one task are free of θ's share in the covariance
+            # Differences between two steps of one task are free of θ's share in the covariance.
+            gap = first - second
             _expect_zero(
                 gap[:, :1] * gap[:, 2:],
                 f"in {prior.name}, the reward depends on the next state {where}: declare that with `payoffs` "

@@ -10,9 +10,8 @@ from metabelief.core.seeds import choose
 from metabelief.core.spaces.features import Features
 from metabelief.priors.base import Prior, Tasks, count
 
-_QUERIES = (
-    7  # inputs a task at which the methods are checked; unlike any likely size, so that swapped axes show
-)
+# Inputs a task at which the methods are checked; unlike any likely size, so that swapped axes show.
+_QUERIES = 7
 _TOLERANCE = 1e-4  # a prior may work in float32
 
 

@@ -65,10 +65,8 @@ def step_worlds(
     """One (reward, next_state) in each of [tasks] worlds. The draws taken don't depend on the action."""
     space, place = worlds.space, (np.arange(len(state)), state, action)
     transition = choose(worlds.transitions.numpy()[place], rng)
-    reward, taken = (
-        space.unknown_reward.sample(worlds.rewards.numpy()[place], rng),
-        (state, action, transition),
-    )
+    reward = space.unknown_reward.sample(worlds.rewards.numpy()[place], rng)
+    taken = (state, action, transition)
     return reward + space.payoff.numpy()[taken], space.successor.numpy()[taken]
 
 

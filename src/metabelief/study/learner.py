@@ -46,10 +46,8 @@ class ActiveLearner:
         planner: str | planners.Planner | None = None,
         seed: int | None = 0,
     ) -> None:
-        self.seed, self.planner = (
-            lasting_seed(seed),
-            None if planner is None else planners.planner(planner),
-        )
+        self.seed = lasting_seed(seed)
+        self.planner = None if planner is None else planners.planner(planner)
         if isinstance(classes, str) or not isinstance(classes, Iterable):
             raise ValueError(
                 f"classes must list the labels, as in range(10) or ['cat', 'dog']; got {classes!r}"

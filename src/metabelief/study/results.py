@@ -138,10 +138,8 @@ def _from_columns(options: Options, source: Any, told: Told, latest: float) -> R
                 results, state=np.where(failed, FAILED, results.state), listed=source.index.to_numpy()
             )
         value, count, sd, period = told[:4]
-    value, count = (
-        value or (layout.reward if layout else "value"),
-        count or (layout.count if layout else None),
-    )
+    value = value or (layout.reward if layout else "value")
+    count = count or (layout.count if layout else None)
     named = period if isinstance(period, str) and period in getattr(source, "columns", [period]) else None
     table = read_table(source, [*names, value, *filter(None, [count, sd, named])], ["count"], others=True)
     if value == "value" and "count" in table and "count" not in names:

@@ -119,10 +119,8 @@ class State:
         # A cancelled trial only keeps its id, so any point will do for it.
         withdrawn = (self.trials.count == 0) & (self.trials.state == PENDING)
         tried = old.frame.iloc[self.trials.row[~withdrawn]]
-        space, kept = (
-            space.remembering(tried),
-            {name: getattr(old, name) for name in ("automatic", "amounts", "bounds")},
-        )
+        space = space.remembering(tried)
+        kept = {name: getattr(old, name) for name in ("automatic", "amounts", "bounds")}
         options = replace(Options.of_space(surrogate, space), **kept)
         if not len(self.trials):
             return replace(self, options=options)

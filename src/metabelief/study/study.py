@@ -195,10 +195,8 @@ class Study:
             which = "candidate" if allowed is None else "allowed candidate"
             raise Exhausted(f"the space is exhausted: every {which} has been tried, is pending or has failed")
         rng = generator(self.seed, call, len(state.trials))
-        asked, today = (
-            (state, candidates, self.objective, remaining, self.planner, self.repeat, rng),
-            contexts.today(state, context),
-        )
+        asked = (state, candidates, self.objective, remaining, self.planner, self.repeat, rng)
+        today = contexts.today(state, context)
         return Request(*asked) if today is None else contexts.ContextualRequest(*asked, today)
 
     def _flags(self, allowed: Any) -> np.ndarray:

@@ -58,12 +58,10 @@ class Request:
 
     def _in_turn(self, n: int, count: int) -> np.ndarray:
         """Ask a bandit planner `n` times. Whatever is pending gets an outcome drawn from the belief."""
-        belief, actions, left, rows = (
-            cast(TabularBelief, self.state.fit.belief),
-            self.state.actions,
-            self.open,
-            [],
-        )
+        belief = cast(TabularBelief, self.state.fit.belief)
+        actions = self.state.actions
+        left = self.open
+        rows = []
         rule, waiting = self.planner or planner("auto"), self.state.pulls(PENDING)
         for step in range(n):
             if waiting.any():

@@ -34,9 +34,8 @@ from metabelief.core.worlds import Worlds
 
 _BLURS = (10.0, 300.0, 10_000.0)  # how many observations of an input a blurred particle is worth
 _MATCHED_WORTH, _BLURRED_WORTH = 16.0, 0.05  # prior weights, in particles
-_LAST_RESORT = (
-    1e-200  # scales those weights in a quadrature, where they serve only data that no node can produce
-)
+# Scales those weights in a quadrature, where they serve only data that no node can produce.
+_LAST_RESORT = 1e-200
 _ENOUGH = 30  # effective particles, past which those weights fall off
 _CONTAMINATION = 1e-4  # the pseudo-count that a blurred particle gives to an outcome it rules out
 _QUANTILES = 256  # of a real reward, in a forecast

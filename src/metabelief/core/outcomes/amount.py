@@ -22,10 +22,8 @@ from metabelief.core.seeds import choose
 _SCORES = torch.linspace(
     -6, 6, 49, dtype=torch.float64
 )  # normal scores of the edges, where there are no bins
-_FAR = (
-    1e2,
-    1e6,
-)  # a surprise up to so many times a typical amount, of either sign, has its inverse cube as chance
+# A surprise up to so many times a typical amount, of either sign, has its inverse cube as chance.
+_FAR = 1e2, 1e6
 
 
 @dataclass(frozen=True)
@@ -38,9 +36,8 @@ class Amount(Normal):
 
     atoms: tuple[float, ...] = ()
     ranges: tuple[Bin, ...] = ()
-    concentration: float | None = (
-        None  # the most pulls that a prior's shape is worth, where it is only approximate
-    )
+    # The most pulls that a prior's shape is worth, where it is only approximate.
+    concentration: float | None = None
 
     @cached_property
     def _bins(self) -> Tensor:

@@ -23,9 +23,8 @@ class ConjugateHead(nn.Module, ABC):
     features: int  # numbers that a token gets
     outputs: int  # numbers that the network gives for each input and component
     widths: int  # how many of them, the last, set the distribution's width
-    calibration_pulls = (
-        0  # if given, `calibrate` gets so many pulls of one input a task, in place of a few of each
-    )
+    # If given, `calibrate` gets so many pulls of one input a task, in place of a few of each.
+    calibration_pulls = 0
 
     @property
     def centred(self) -> Tensor:

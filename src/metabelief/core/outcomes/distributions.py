@@ -52,10 +52,8 @@ class Finite(Univariate):
 
     def icdf(self, value: Any) -> Tensor:
         values, order = self.values.sort(-1)
-        mass, chance = (
-            self.probs.gather(-1, order).cumsum(-1),
-            torch.as_tensor(value, dtype=torch.float64)[..., None],
-        )
+        mass = self.probs.gather(-1, order).cumsum(-1)
+        chance = torch.as_tensor(value, dtype=torch.float64)[..., None]
         below = (mass < chance * mass[..., -1:]) | (mass == 0)
         return values.expand_as(below).gather(-1, below.sum(-1, keepdim=True))[..., 0]
 

@@ -70,12 +70,10 @@ class Histogram(Univariate):
     """
 
     def __init__(self, bins: Tensor, probs: Tensor, mean: Tensor, variance: Tensor) -> None:
-        self.bins, self.probs, self._mean, self._variance = (
-            bins.expand(*probs.shape, 3),
-            probs,
-            mean,
-            variance,
-        )
+        self.bins = bins.expand(*probs.shape, 3)
+        self.probs = probs
+        self._mean = mean
+        self._variance = variance
         super().__init__(probs.shape[:-1], validate_args=False)
 
     @property

@@ -96,11 +96,9 @@ class RealHead(Head):
     def forward(self, raw: Tensor, origin: Tensor | None = None) -> RealMixture:
         # Each sum starts from `raw`, whose layout in memory the result keeps: rows innermost is several times faster.
         logits, loc, log_sd, coupling = raw.unflatten(-1, (self.factors, -1)).split(self._columns, -1)
-        start, used, parts = (
-            self.median if origin is None else origin,
-            int(self.used),
-            _NORMALS + int(self.used),
-        )
+        start = self.median if origin is None else origin
+        used = int(self.used)
+        parts = _NORMALS + int(self.used)
         logits = logits[..., :parts] + self.bias[:, :parts]
         loc = loc.addcmul(loc[..., :1], self._second.to(raw.device))
         loc = stretched(loc) * self.unit + self.shift[:, None]

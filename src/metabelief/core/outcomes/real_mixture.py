@@ -148,10 +148,8 @@ class RealMixture(Distribution):
         def picked(table: Tensor, index: Tensor) -> Tensor:
             return table.expand(*index.shape[:-1], -1).gather(-1, index.clamp(0, table.shape[-1] - 1))[..., 0]
 
-        change, is_normal = (
-            picked(self.loc, part) + picked(self.scale, part) * normal,
-            part[..., 0] < self._normals,
-        )
+        change = picked(self.loc, part) + picked(self.scale, part) * normal
+        is_normal = part[..., 0] < self._normals
         if self.atoms.shape[-1]:
             atom = picked(self.atoms, part - self._normals)
             change = change.where(is_normal, (atom - self.origin).float())

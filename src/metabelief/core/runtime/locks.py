@@ -8,9 +8,8 @@ from weakref import WeakKeyDictionary
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
-_locks: WeakKeyDictionary[Any, Any] = (
-    WeakKeyDictionary()
-)  # apart from their objects, so that those still pickle
+# Apart from their objects, so that those still pickle.
+_locks: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
 def synchronized(method: Method) -> Method:

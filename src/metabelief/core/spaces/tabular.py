@@ -253,10 +253,8 @@ class Tabular(Space):
         """Where two moves share a next state, a sum over pulls becomes one row for each transition."""
         matches = self.successor[history.state, history.action] == history.next_state[..., None]
         payoff, count = self.payoff[history.state, history.action], history.count
-        low, high = (
-            payoff.masked_fill(~matches, torch.inf).amin(-1),
-            payoff.masked_fill(~matches, -torch.inf).amax(-1),
-        )
+        low = payoff.masked_fill(~matches, torch.inf).amin(-1)
+        high = payoff.masked_fill(~matches, -torch.inf).amax(-1)
         several = (high > low) & (count > 1)
         if not several.any():
             return history

@@ -31,9 +31,8 @@ class Environment:
                 raise ValueError(f"{rule} is a rule of finite problems, and does not apply to {prior.name}")
         self.prior, self.space, self.problem, self.size, self.rng = prior, prior.space, problem, size, rng
         self.tasks = prior.sample_tasks(size, rng)
-        self.group = (
-            size  # the most tasks that one agent takes, which may depend on its single starting `belief`
-        )
+        # The most tasks that one agent takes, which may depend on its single starting `belief`.
+        self.group = size
         self._tests: Any = self._draw_tests() if problem.objective == "learn" else None
 
     @staticmethod

@@ -129,11 +129,9 @@ class FiniteEnvironment(Environment):
 
     def _estimate(self) -> KnownMDP:
         task, (inputs, successors) = np.repeat(np.arange(self.size), _PROBES_AT_ONCE), self.rules.payoff.shape
-        tasks, chance, reward = (
-            take(self.tasks, task),
-            np.zeros((self.size, inputs, successors)),
-            np.zeros((self.size, inputs)),
-        )
+        tasks = take(self.tasks, task)
+        chance = np.zeros((self.size, inputs, successors))
+        reward = np.zeros((self.size, inputs))
         for row in np.flatnonzero(self.rules.allowed & ~self.rules.terminal[:, None]):
             state, action = (np.full(len(task), part) for part in divmod(row, self.space.actions))
             for _ in range(_PROBES // _PROBES_AT_ONCE):

@@ -16,10 +16,8 @@ from metabelief.priors.features import FeaturePrior
 
 _TOGETHER = 16  # tasks that step together
 _POOL, _TESTS = 128, 128  # when the objective is to learn: items to pick from, and others to be scored on
-_ALWAYS_ENCODED, _GROWTH = (
-    64,
-    1.25,
-)  # past these rows, a history is encoded afresh only when it has grown so much
+# Past these rows, a history is encoded afresh only when it has grown so much.
+_ALWAYS_ENCODED, _GROWTH = 64, 1.25
 _SEARCHES = 3  # of the box, for the oracle's best point
 
 

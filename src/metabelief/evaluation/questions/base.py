@@ -114,10 +114,8 @@ class Questions:
 
         The numbers are the state's and the reward. An ensemble that is fitted to `seen` answers too.
         """
-        path, rng = (
-            self.path[torch.arange(self.size).repeat_interleave(FUTURES)],
-            generator(self._seed, "paths"),
-        )
+        path = self.path[torch.arange(self.size).repeat_interleave(FUTURES)]
+        rng = generator(self._seed, "paths")
         state = None if self.space.state.absent else path.state if self.space.contextual else path.state[:, 0]
         action = self.space.action.as_given(path.action)
         imagined = {

@@ -45,10 +45,8 @@ class FiniteQuestions(Questions):
         super().__init__(prior, size, behaviour, longest, rng)
         self._imagined = False  # whether any belief imagines its worlds
         self._sampler = sampler = Sampler(prior, size, rng)
-        self._behaviours, self._drifts = (
-            Behaviours(behaviour, size, self.space.inputs, rng),
-            prior.overrides("drift"),
-        )
+        self._behaviours = Behaviours(behaviour, size, self.space.inputs, rng)
+        self._drifts = prior.overrides("drift")
         self._walk = sampler.trajectories(min(longest, _LONGEST_WALK), self._behaviours)
         self._rows = rows = np.flatnonzero(sampler.playable)
         self.fresh = sampler.singles(np.tile(rows, (size, max(1, _FRESH // len(rows)))))

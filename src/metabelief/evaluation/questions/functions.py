@@ -31,12 +31,10 @@ class FunctionQuestions(Questions):
 
     def advance(self, length: int) -> None:
         drawn = draw_points(self.prior, np.full(self.size, length), _QUERIES, self.rng)
-        self.seen, self._inputs, self._mean, outcome = (
-            drawn.seen,
-            (drawn.state, drawn.action),
-            drawn.mean,
-            drawn.outcome,
-        )
+        self.seen = drawn.seen
+        self._inputs = (drawn.state, drawn.action)
+        self._mean = drawn.mean
+        outcome = drawn.outcome
         if self.prior.space.classes:
             outcome = torch.from_numpy(choose(drawn.mean.numpy(), self.rng)).double()
         self.fresh = single_pulls(*self._inputs, outcome)

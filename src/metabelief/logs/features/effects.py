@@ -15,14 +15,10 @@ from metabelief.tables.table import Table
 
 _KNOTS = 7  # quantiles of a number, between which its effect is linear and beyond which it is flat
 _LEVELS = 500  # the commonest of a category; the rest, and new ones, have no effect
-_TEXTS, _WORDS = (
-    20,
-    2,
-)  # a column is text if it has more distinct values than this, of this many words on average
-_PROBE, _PROBED = (
-    "Is this the encoder that the model was trained with?",
-    8,
-)  # and how much of its embedding is kept
+# A column is text if it has more distinct values than this, of this many words on average.
+_TEXTS, _WORDS = 20, 2
+# And how much of its embedding is kept.
+_PROBE, _PROBED = "Is this the encoder that the model was trained with?", 8
 _CHUNK = 20_000  # rows whose basis is held at once
 
 

@@ -113,10 +113,8 @@ def _ratio(ours: np.ndarray, theirs: np.ndarray) -> tuple[float, float]:
 
 def _coverage(outcome: Any, truth: Tensor, live: np.ndarray, rng: np.random.Generator) -> tuple[float, float]:
     """How often central intervals hold the outcome, by the randomised probability integral transform."""
-    below, upto = (
-        outcome.cdf(truth - 1e-6 * (truth.abs() + outcome.stddev)).numpy(),
-        outcome.cdf(truth).numpy(),
-    )
+    below = outcome.cdf(truth - 1e-6 * (truth.abs() + outcome.stddev)).numpy()
+    upto = outcome.cdf(truth).numpy()
     inside = np.abs(below + rng.random(below.shape) * (upto - below) - 0.5) < _LEVEL / 2
     return _ratio((inside.reshape(*live.shape, -1).mean(-1) * live).sum(1), live.sum(1))
 

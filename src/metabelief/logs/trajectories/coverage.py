@@ -53,10 +53,8 @@ def with_coverage(
     # Distances are to rows other than those labelled, or every logged row would be its own neighbour.
     half = torch.from_numpy(rng.permutation(len(log.first))[: 2 * _SAMPLE])
     with torch.no_grad():
-        logged, points = (
-            decoder.scores(log.rows.state[half], log.rows.action[half]),
-            decoder.scores(state, action),
-        )
+        logged = decoder.scores(log.rows.state[half], log.rows.action[half])
+        points = decoder.scores(state, action)
         nearest = torch.cat(
             [torch.cdist(part, logged).topk(2, largest=False).values[:, 1] for part in points.split(1024)]
         )

@@ -62,14 +62,10 @@ def new_decoder(log: Trajectories, rng: np.random.Generator) -> Decoder:
 def task_moments(log: Trajectories, decoder: Decoder, rng: np.random.Generator) -> Tensor:
     """[tasks, moments] how each task's outcomes depart from one regression for all, on random features of the input."""
     chosen = rng.permutation(len(log.first))[:_UNITS]
-    rows, owner = (
-        log.rows[torch.from_numpy(chosen)],
-        torch.from_numpy(np.searchsorted(log.edges, chosen, "right") - 1),
-    )
-    size, features = (
-        decoder.scores(rows.state[:1], rows.action[:1]).shape[-1],
-        decoder.features(rows).double(),
-    )
+    rows = log.rows[torch.from_numpy(chosen)]
+    owner = torch.from_numpy(np.searchsorted(log.edges, chosen, "right") - 1)
+    size = decoder.scores(rows.state[:1], rows.action[:1]).shape[-1]
+    features = decoder.features(rows).double()
     inputs, outcomes = features[:, :size], features[:, size:]
     bent = (inputs @ torch.randn(size, _MOMENTS[0]).double() / size**0.5 + torch.randn(_MOMENTS[0])).relu()
     basis, strength, _ = torch.linalg.svd(nn.functional.pad(bent, (0, 1), value=1), full_matrices=False)

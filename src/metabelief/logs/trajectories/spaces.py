@@ -18,10 +18,8 @@ from metabelief.tables.table import Table
 
 # One column of whole numbers below this, in which at least half of the values from 0 up occur, holds ids.
 _IDS = {"state": 200, "action": 50, "context": 0}
-_REWARD_VALUES, _REPEATS = (
-    10,
-    20,
-)  # rewards are a list of values if there are so few, seen so often on average
+# Rewards are a list of values if there are so few, seen so often on average.
+_REWARD_VALUES, _REPEATS = 10, 20
 _SKEW = 0.15  # nats a row that a log scale must gain
 
 

@@ -127,10 +127,8 @@ class FiniteCausalTransformer(Network):
         ).log_softmax(-1)
         if not self.space.real:
             return transitions, rewards.log_softmax(-1)
-        mean, scale = (
-            self.units.centre + self.units.spread * rewards[..., 0],
-            self.units.spread * rewards[..., 1].exp(),
-        )
+        mean = self.units.centre + self.units.spread * rewards[..., 0]
+        scale = self.units.spread * rewards[..., 1].exp()
         return transitions, torch.stack([torch.full_like(mean, CERTAIN), mean, scale], -1)
 
     def loss(self, batch: tuple[History, Statistics]) -> Tensor:

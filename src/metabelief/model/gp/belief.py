@@ -41,10 +41,8 @@ class Ensemble:
         return self.scaling.warp(self.fit.warp)
 
     def select(self, task: Tensor) -> Self:
-        task, every = (
-            task.to(self.summary.device),
-            torch.arange(self.summary.shape[1], device=self.summary.device),
-        )
+        task = task.to(self.summary.device)
+        every = torch.arange(self.summary.shape[1], device=self.summary.device)
         parts = (
             self.scaling.select(task),
             self.fit.select(task, every[None]),

@@ -139,11 +139,9 @@ class Gram:
 
     def __init__(self, kernel: Kernel, first: Tensor, second: Tensor, trends: Tensor) -> None:
         self.kernel, self.trends, self.linear = kernel, trends, trends[:, 1:2]
-        self.points, second, relevance = (
-            kernel.columns.plain(first),
-            kernel.columns.plain(second),
-            kernel.relevance,
-        )
+        self.points = kernel.columns.plain(first)
+        second = kernel.columns.plain(second)
+        relevance = kernel.relevance
         one, other = relevance @ self.points.square().mT, relevance @ second.square().mT
         squared = self.points[:, None] @ (-2 * relevance[:, :, None] * second[:, None]).mT
         self.squared = squared.add_(one[..., None]).add_(other[:, :, None]).clamp_(0, _FARTHEST)

@@ -75,10 +75,8 @@ class NeighbourAttention(nn.Module):
             outcome,
         ]
         features = torch.stack([*near, torch.ones_like(cosine)], -1) * real[..., None]
-        size, log_noise = (
-            seen.observed.sum(-1).clamp(max=_USUAL_ROWS).double(),
-            (weight @ fit.kernel.noise.log())[:, 0],
-        )
+        size = seen.observed.sum(-1).clamp(max=_USUAL_ROWS).double()
+        log_noise = (weight @ fit.kernel.noise.log())[:, 0]
         overall = torch.stack(torch.broadcast_tensors(log_noise / 4 + 1, log_sd / 3, size.log1p() / 3), -1)
         raw = self.attend(torch.cat([features.flatten(2), overall], -1).float())
         raw = raw.double().unflatten(-1, (_NEIGHBOUR_COMPONENTS, -1))

@@ -30,9 +30,8 @@ class Scaling:
     outputs: Tensor
     extent: Tensor | None = None  # as in `Observations`
     constant: Tensor | None = None  # flags on tasks whose outcomes have no scale, and have never differed
-    hull: Tensor | None = (
-        None  # [tasks, 2, numbers] the ends of a box that holds the rows outside the space's
-    )
+    # [tasks, 2, numbers] the ends of a box that holds the rows outside the space's
+    hull: Tensor | None = None
 
     @classmethod
     def of(cls, space: Features, history: History, outcomes: Tensor, contexts: Tensor, plain: bool) -> Self:
@@ -119,10 +118,8 @@ def _standardise(rows: Observations) -> dict[str, Tensor]:
 
     The network therefore sees the same numbers whatever the outcome's origin, unit and sign.
     """
-    real, outcome = (
-        F.pad(rows.count > 0, (0, 1)),
-        F.pad(rows.outcome[..., 0], (0, 1)),
-    )  # so that there is a row
+    # So that there is a row.
+    real, outcome = F.pad(rows.count > 0, (0, 1)), F.pad(rows.outcome[..., 0], (0, 1))
     share = real.double() / real.sum(1, keepdim=True).clamp(min=1)
     anchor = outcome.gather(1, share.argmax(1, keepdim=True))  # equal outcomes then differ by exactly zero
     centre = anchor + (share * (outcome - anchor)).sum(1, keepdim=True)

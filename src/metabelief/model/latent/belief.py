@@ -83,19 +83,15 @@ class LatentBelief(WorldsBelief):
 
     @classmethod
     def start(cls, network: LatentModel, tasks: int | None) -> Self:
-        size, space, draws, factors = (
-            batch_size(tasks),
-            network.decoder.space,
-            network.particles,
-            network.factors,
-        )
+        size = batch_size(tasks)
+        space = network.decoder.space
+        draws = network.particles
+        factors = network.factors
         check_limit("world entries", size * draws * network.codes.size, "Use fewer tasks at a time.")
         code, zero = network.prior.spread(draws, 0).expand(size, -1, -1), torch.zeros((), dtype=torch.float64)
         particles = Particles(code, zero.expand(size, draws), zero.expand(size, draws, factors))
-        misfit, widening = (
-            zero.expand(size, len(_WIDENINGS), factors),
-            torch.ones(size, factors, dtype=torch.float32),
-        )
+        misfit = zero.expand(size, len(_WIDENINGS), factors)
+        widening = torch.ones(size, factors, dtype=torch.float32)
         return cls(
             network,
             space,

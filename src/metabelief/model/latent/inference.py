@@ -157,10 +157,8 @@ def _sample(
 
 def _reweighted(proposal: Normals, code: Tensor, log_weight: Tensor) -> Normals:
     """Two EM steps on the components' weights. A tenth stays as it was, in case the pilot missed something."""
-    joint, weight = (
-        proposal.log_joint(code) - proposal.log_weight[..., None],
-        log_weight.exp().float()[..., None],
-    )
+    joint = proposal.log_joint(code) - proposal.log_weight[..., None]
+    weight = log_weight.exp().float()[..., None]
     shares = before = proposal.log_weight.exp()
     for _ in range(2):
         shares = ((joint + shares.clamp(min=1e-20).log()[..., None]).softmax(1) @ weight)[..., 0]

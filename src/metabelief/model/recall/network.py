@@ -33,14 +33,11 @@ from metabelief.priors.past import PastTasks
 _PROCESS_FEATURES, _TASK_FEATURES = 11, 10
 _TAIL = 2.0  # the weight of the score for results above the best so far, which decisions turn on
 _NOISE_LOSS = 0.1  # the weight of the error in the log of the noise's sd
-_HYPERPARAMETER_PRIOR, _READ_OUT_PRIOR = (
-    2.0,
-    1.0,
-)  # half the precisions of normal priors about the starting values
+# Half the precisions of normal priors about the starting values.
+_HYPERPARAMETER_PRIOR, _READ_OUT_PRIOR = 2.0, 1.0
 _FURTHEST_LEAN = 6  # sds that a component may move towards any one anchor
-_HIDING = (
-    0.25  # the share of draws that hide from the memory a sixth of one input's levels, or of the actions
-)
+# The share of draws that hide from the memory a sixth of one input's levels, or of the actions.
+_HIDING = 0.25
 
 
 class RecallNetwork(Network):

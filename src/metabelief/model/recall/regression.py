@@ -28,10 +28,8 @@ _START = {
     "size": 1.0,  # a task's expected sd, over the attended tasks'
     "df": 2.0,  # pseudo-observations behind that
 }
-_SPREAD, _GOLDEN = (
-    0.5,
-    0.618,
-)  # how far processes start apart, and a step that gives each hyperparameter its own phase
+# How far processes start apart, and a step that gives each hyperparameter its own phase.
+_SPREAD, _GOLDEN = 0.5, 0.618
 _NOISE_DF = 4  # repeats that a process's noise level counts for, against the task's own
 _LEAST_OWN, _LEAST_NOISE = 1e-4, 1e-6  # variances
 
@@ -92,10 +90,8 @@ class Regression:
         """`attention` is [tasks, processes, past]; `sd` [tasks] is a first guess of each task's."""
         self.levels, self.attention = memory.levels, attention
         log_values, log_weight = learned.trusted(memory.trust)
-        self.weight, values = (
-            memory.weight * log_weight.double().exp(),
-            log_values.double().clamp(-12, 8).exp(),
-        )
+        self.weight = memory.weight * log_weight.double().exp()
+        values = log_values.double().clamp(-12, 8).exp()
         self.hyperparameters = own = dict(
             zip(_START, values.T[..., None], strict=True)
         )  # each [processes, 1]

@@ -24,9 +24,8 @@ class Candidates(Arms):
     action: Tensor  # [tasks, candidates, inputs]
     incumbent: Tensor | None = None  # [tasks, 1] the best posterior mean among the points tried, if any
     targets: Tensor | None = None  # [tasks, targets, inputs] where predictions matter; by default, here
-    nugget: float = (
-        0.0  # the share of the noise variance that is a candidate's own effect, and so part of its value
-    )
+    # The share of the noise variance that is a candidate's own effect, and so part of its value.
+    nugget: float = 0.0
 
     @property
     def inputs(self) -> Inputs:

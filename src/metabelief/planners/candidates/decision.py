@@ -56,10 +56,8 @@ class CandidateDecision(Decision):
     @torch.no_grad()
     def options(self, planner: Planner, *, ranked: bool) -> Options:
         belief, acquisition, pool = self.belief, self.acquisition(planner), self._pool()
-        allowed, origin = (
-            allowed_rows(self.problem, belief, pool),
-            torch.zeros(belief.size, 1, belief.space.inputs),
-        )
+        allowed = allowed_rows(self.problem, belief, pool)
+        origin = torch.zeros(belief.size, 1, belief.space.inputs)
         view = Candidates(belief, self._context(), origin.double(), best_tried(belief))
         if pool is None:
             view = acquisition.search(view)

@@ -98,10 +98,8 @@ class ControlDecision(Decision):
         """The options, from parts of the batch: (tasks, [tasks, n, size] controls, [tasks, n] values)."""
         controls, tasks = self.rules.controls, self.belief.size
         count = max(value.shape[1] for *_, value in parts)
-        every, values = (
-            torch.zeros(tasks, count, controls.size).float(),
-            torch.full((tasks, count), -torch.inf).float(),
-        )
+        every = torch.zeros(tasks, count, controls.size).float()
+        values = torch.full((tasks, count), -torch.inf).float()
         for chosen, control, value in parts:
             every[chosen, : value.shape[1]], values[chosen, : value.shape[1]] = control.float(), value.float()
         action = controls.action(every)

@@ -64,10 +64,8 @@ class HyperStates:
 
         `nominal` takes the mean outcome in place of a draw, and suits only runs that have nothing left to learn.
         """
-        action, world = (
-            rules.controls.action(control),
-            self.pool[self.members.gather(1, self.truth[:, None])[:, 0]],
-        )
+        action = rules.controls.action(control)
+        world = self.pool[self.members.gather(1, self.truth[:, None])[:, 0]]
         state = self.state.expand(*control.shape[:2], *self.state.shape[2:])
         outcome = world.mean(state, action) if nominal else world.draw_common(state, action, rng)
         reward = rules.reward(world, state, action, outcome) * (self.step < rules.problem.horizon)

@@ -33,10 +33,8 @@ class ActorCritic:
         cls, rules: ControlRules, states: Tensor, dimensions: int, rng: np.random.Generator
     ) -> Self:
         """`states` set the scale of the inputs; `dimensions` is a code's size."""
-        encoded, directions = (
-            rules.space.state.encode(states),
-            rng.normal(size=(dimensions, len(_FREQUENCIES))),
-        )
+        encoded = rules.space.state.encode(states)
+        directions = rng.normal(size=(dimensions, len(_FREQUENCIES)))
         sd = (encoded - encoded.mean(0)).square().mean(0).sqrt()
         made = {
             "state.mean": encoded.mean(0),

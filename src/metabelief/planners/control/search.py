@@ -222,12 +222,10 @@ def _follow_options(
     root: _Root, tasks: Tensor, worlds: Simulators, features: Tensor
 ) -> tuple[Tensor, Tensor]:
     """[tasks] flags on those that follow an option, and their [tasks, 1, size] controls."""
-    decision, networks, step, size = (
-        root.decision,
-        root.networks,
-        root.decision.step,
-        root.decision.belief.size,
-    )
+    decision = root.decision
+    networks = root.networks
+    step = root.decision.step
+    size = root.decision.belief.size
     kept = decision.memory.get("progress")
     if kept is None or len(kept.since) != size or (kept.since > step).any():
         blank = (torch.zeros(size, part.shape[-1]).float() for part in (features, worlds.code))

@@ -70,11 +70,9 @@ def perturbed(rules: ControlRules, plan: Tensor, count: int, rng: np.random.Gene
 
 def returns(rules: ControlRules, worlds: Simulators, state: Tensor, control: Tensor) -> Tensor:
     """[tasks, worlds, plans] each plan's return along each world's mean path, weighted by its chance to go on."""
-    state, total, weight = (
-        state[:, None, None],
-        torch.zeros(*worlds.shape, control.shape[1]).float(),
-        torch.ones((), dtype=torch.float32),
-    )
+    state = state[:, None, None]
+    total = torch.zeros(*worlds.shape, control.shape[1]).float()
+    weight = torch.ones((), dtype=torch.float32)
     for action in rules.controls.action(control)[:, None].unbind(3):
         outcome = worlds.mean(state, action)
         total += weight * rules.reward(worlds, state, action, outcome)

@@ -58,10 +58,8 @@ class Epig(PointRule):
         own = np.log(Bald().rate(candidates, rng).clip(1e-300))
         index = torch.from_numpy(np.argsort(-own - rng.gumbel(size=own.shape))[:, : self.candidates])
         pool = candidates.action if candidates.targets is None else candidates.targets
-        chosen, targets = (
-            candidates.take(index),
-            candidates.at(pool[:, rng.permutation(pool.shape[1])[: self.targets]]),
-        )
+        chosen = candidates.take(index)
+        targets = candidates.at(pool[:, rng.permutation(pool.shape[1])[: self.targets]])
         correlation = candidates.belief.correlation(chosen.inputs, targets.inputs)
         if candidates.belief.space.classes:
             information = label_information(

@@ -14,11 +14,8 @@ from metabelief.planners.arms import Arms
 from metabelief.planners.candidates.candidates import Candidates, best_tried
 from metabelief.planners.finite.decision import FiniteDecision
 
-_FIRST, _SECOND, _OUTCOMES = (
-    12,
-    96,
-    5,
-)  # first actions, second actions, and imagined outcomes between them
+# First actions, second actions, and imagined outcomes between them.
+_FIRST, _SECOND, _OUTCOMES = 12, 96, 5
 
 
 class PointRule(OneStep):

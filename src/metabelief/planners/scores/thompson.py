@@ -79,11 +79,9 @@ class Thompson(OneStep):
                 if settled
                 else min(rules.episode_end(step) - step, self._until(decision) - step, _MOST_LAYERS)
             )
-            kept.q, kept.solved, layer = (
-                solve(known(kept.worlds[:], rules), rules, step, layers=layers).q,
-                step,
-                0,
-            )
+            kept.q = solve(known(kept.worlds[:], rules), rules, step, layers=layers).q
+            kept.solved = step
+            layer = 0
         elif len(stale):
             layers = kept.q.shape[1] - layer
             kept.q[stale, layer:] = solve(known(kept.worlds[stale], rules), rules, step, layers=layers).q

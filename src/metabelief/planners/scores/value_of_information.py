@@ -51,11 +51,9 @@ class ValueOfInformation(OneStep):
         return arms.mean + worth if total else worth
 
     def mdp_values(self, decision: FiniteDecision) -> np.ndarray:
-        space, tasks, allowed = (
-            decision.belief.space,
-            decision.belief.size,
-            decision.rules.allowed[decision.state],
-        )
+        space = decision.belief.space
+        tasks = decision.belief.size
+        allowed = decision.rules.allowed[decision.state]
         at_once = max(1, min(self.worlds, _ENTRIES // (tasks * space.inputs * space.branching)))
         drawn = []
         for done in range(0, self.worlds, at_once):

@@ -17,9 +17,8 @@ from metabelief.planners.tree.simulation import Start
 
 _NEGLECTED = 0.05  # the discount at which a simulation hands over to the solved values
 _DEEPEST = 1000
-_REPLAN_ENTRIES = (
-    10_000  # the most numbers in the particles' distributions for which it may solve them again on the way
-)
+# The most numbers in the particles' distributions for which it may solve them again on the way.
+_REPLAN_ENTRIES = 10_000
 
 
 class Roots(NamedTuple):
@@ -100,10 +99,8 @@ def root(roots: Roots, rules: Rules, task: int) -> tuple[Urns, Leaf, Start]:
         if states > 1:
             _shrink(coefficient, q, rules, roots.step)
     particles, weights = resample(roots.urns.weight[task])
-    deviations, rewards = (
-        np.empty((states * actions, len(particles))),
-        np.empty((states * actions, len(particles))),
-    )
+    deviations = np.empty((states * actions, len(particles)))
+    rewards = np.empty((states * actions, len(particles)))
     for row in range(states * actions):
         mean = 0.0
         for particle in range(len(particles)):

@@ -39,10 +39,8 @@ from metabelief.planners.tree.search_tree import (
 _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread the trials evenly over the components
 _REPLAN_AFTER = 0.01  # the refuted weight that forces a new plan
 _SETTLED = 8  # trials at a node before any go past it
-_PAST_ROOT, _PAST_NODE = (
-    3 / 4,
-    2 / 3,
-)  # the eventual shares of trials that go on below the root, and below a node
+# The eventual shares of trials that go on below the root, and below a node.
+_PAST_ROOT, _PAST_NODE = 3 / 4, 2 / 3
 _ROOT_FIRST = 200  # trials after which those below the root take half of their eventual share
 _ROUND = (8, 16_384)  # the fewest and the most trials between changes to the tree
 

@@ -15,9 +15,8 @@ from metabelief.priors.simulators.base import RULED_OUT, Simulator, box, normal_
 
 _STRIDE = 0.1  # how far an action of 1 moves
 _ANGLES = 1024  # in the quadrature
-_RESOLUTION = (
-    0.002  # the least noise that the likelihood allows a distance: about the spacing of those angles
-)
+# The least noise that the likelihood allows a distance: about the spacing of those angles.
+_RESOLUTION = 0.002
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,9 +28,8 @@ _FEW_GAPS = {3: 1000, 4: 100}  # among so few results, a wild one stretches the 
 _SLIPS = 10.0 ** np.array([-3, -2, -1, 1, 2, 3])  # what a slipped decimal point multiplies a result by
 _SLIP_ODDS = 3  # by which a slip must explain a wild result better than an effect of any size does
 _LEAST_MISS = 0.5, 10.0  # of the others' range, by which a wild result misses: as a rule, and beyond a trend
-_TRENDING = (
-    0.75  # how far towards its end of that range the prediction lies, for a result to be beyond a trend
-)
+# How far towards its end of that range the prediction lies, for a result to be beyond a trend.
+_TRENDING = 0.75
 _SURROUNDED = 0.75  # the others pin a value down if its sd is below this share of theirs
 _LARGEST_LEAD = 2  # ranges of the other results, by which a wild one may lead them in the search
 # With so many results, the noise is skewed if the ordinary ones' residuals average _BIASED standard errors, or all

@@ -26,11 +26,8 @@ _DRAWS = 1_000_000  # worlds × points
 _NUGGET, _RESOLVING, _NUGGET_DF = 0.5, 50, 2
 # A table is rough once, with so many results, the sd that the surface leaves unexplained passes this share of theirs.
 _ROUGH_AFTER, _ROUGH = 10, 0.2
-_LEADERS, _REGION, _LEAST_REGION = (
-    3,
-    0.05,
-    8,
-)  # its search then keeps to this share of its rows, those nearest the best
+# Its search then keeps to this share of its rows, those nearest the best.
+_LEADERS, _REGION, _LEAST_REGION = 3, 0.05, 8
 
 
 class SurfaceSurrogate(Surrogate):
