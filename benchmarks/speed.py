@@ -298,7 +298,7 @@ def features():
     yield "draw and step worlds, pendulum", "worlds", (16, 1000, 10_000), stepping_worlds, "", None
     for planner in ("thompson", "auto"):
         yield f"plan {planner}, semicircle", "tasks", (1, 2, 20), partial(controlling, planner), "", None
-    yield "compare, unknown_gain", "tasks", (4, 16, 160), comparing_paths, "", None
+    yield "compare, unknown_gain", "tasks", (2, 8, 80), comparing_paths, "", None
 
 
 def commands():
@@ -313,7 +313,7 @@ def commands():
     yield f"suggest model=click_bandit history=arms{{}}.csv {columns} batch=1000 budget=1000000", ARMS
     yield "suggest history=visitors{}.csv data.arm=arm data.reward=revenue", VISITORS
     yield "train prior=pendulum steps={}", (1, 50, 500)
-    yield "compare model=unknown_gain tasks={}", (4, 16, 160)
+    yield "compare model=unknown_gain tasks={} lengths=[0,8] horizon=4", (2, 8, 80)
     yield "plan prior=unknown_gain tasks={}", (2, 20, 200)
 
 
