@@ -107,7 +107,7 @@ def read_trajectories(
     acted = table.take(used)  # the row that only shows where a task ended up may lack an action and a reward
     action_part, (action,) = part_of(acted, "action", roles.action)
     values = acted.numbers(roles.reward) if roles.reward else np.zeros(len(used))
-    reward = torch.from_numpy(0.0 - values if direction == "minimize" else values)
+    reward = torch.tensor(0.0 - values if direction == "minimize" else values)
     rows = History(
         state, action, reward, next_state, torch.ones_like(reward), torch.from_numpy(ended[used]).double()
     )
