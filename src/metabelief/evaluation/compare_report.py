@@ -158,7 +158,9 @@ def comparison(values: pd.DataFrame, losses: dict[str, pd.Series], report: Repor
 
 def _verdict(overall: dict[Any, Any], metrics: dict[str, Any], reference: str) -> str:
     rival, parts = {"exact": "exact Bayes", "particles": "a particle belief"}.get(reference), []
-    if "kl" in metrics:
+    if -2 * metrics.get("kl_se", 0) < metrics.get("kl", 0) < 0:  # an estimate from draws
+        parts.append(f"is within sampling error of {rival} ({with_error(*overall['kl', 'learned'])} nats)")
+    elif "kl" in metrics:
         worst = format_cell(float(f"{metrics['kl_worst_length']:.2g}"))
         parts.append(
             f"is {with_error(*overall['kl', 'learned'])} nats from {rival} ({worst} at its worst length)"
