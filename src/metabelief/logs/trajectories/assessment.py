@@ -127,7 +127,10 @@ def verdict(scores: list[dict[str, Any]]) -> str:
         name = score["outcome"].replace("_", " ")
         for peer, (ratio, se) in score["error_ratio"].items():
             word = judged(1 - ratio, se, tasks)
-            lines.append(f"  {name}: squared error {ratio:.3g} ± {se:.2g} times that of {peer} ({word})")
+            times = " ± ".join(
+                np.format_float_positional(x, 2, fractional=False, trim="-") for x in (ratio, se)
+            )
+            lines.append(f"  {name}: squared error {times} times that of {peer} ({word})")
         if score["coverage"]:
             lines.append(
                 "  {}: {:.0%} intervals cover {:.0%} ± {:.0%}".format(name, _LEVEL, *score["coverage"])
