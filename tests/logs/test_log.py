@@ -155,3 +155,12 @@ def test_daily_counts_are_not_taken_for_running_totals():
         assert read_log(frame, **COLUMNS).moments[:, 0].sum() == frame.views.sum()
     with pytest.raises(ValueError, match="no running total"):
         read_log(days(0), **COLUMNS, time="day", cumulative=True)
+
+
+def test_the_tasks_said_to_be_held_out_are_those_reported_on():
+    rng, (task, action) = np.random.default_rng(0), np.divmod(np.arange(30 * 4), 4)
+    frame = pd.DataFrame({"task": task, "action": action, "reward": rng.normal(action, 1)})
+    prior = mb.prior_from_logs(frame, task="task", action="action", reward="reward")
+    model = mb.train(prior, steps=1, progress=False)
+    assert "Held out: a random 4 tasks" in prior.description  # 15% of 30
+    assert "On 4 held-out tasks" in model.card["verdict"]
